@@ -1,0 +1,94 @@
+"""The SAC networks. Inside them actions lie in [-1, 1]."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mcwm_agents.config import PolicyConfig
+from mcwm_agents.networks import MLP
+from mcwm_agents.streams import noise_like
+
+LOG_STD_BOUNDS = (-20.0, 2.0)
+
+
+class ActionBounds(nn.Module):
+    """Converts between [-1, 1] and the environment's units."""
+
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, low: np.ndarray | Sequence[float], high: np.ndarray | Sequence[float]) -> None:
+        super().__init__()
+        bounds = torch.tensor(np.array([low, high]), dtype=torch.float32)
+        self.register_buffer("centre", (bounds[1] + bounds[0]) / 2)
+        self.register_buffer("radius", (bounds[1] - bounds[0]) / 2)
+
+    def to_env(self, action: Tensor) -> Tensor:
+        return self.centre + self.radius * action
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        return (action - self.centre) / torch.where(self.radius > 0, self.radius, 1.0)
+
+
+class Actor(nn.Module):
+    """A Gaussian policy squashed by tanh."""
+
+    def __init__(
+        self,
+        obs_size: int,
+        bounds: ActionBounds,
+        config: PolicyConfig,
+        generator: torch.Generator,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.bounds = bounds
+        sizes = (obs_size, *config.net_arch.pi, 2 * len(bounds.centre))
+        self.net = MLP(sizes, config.activation_fn, generator, dtype=dtype)
+
+    def _gaussian(self, obs: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.net(obs, exact).squeeze(0).chunk(2, dim=-1)
+        return mean, log_std.clamp(*LOG_STD_BOUNDS)
+
+    def forward(self, obs: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """A reparameterised action and its log-density."""
+        mean, log_std = self._gaussian(obs, exact=False)
+        noise = noise_like(mean, generator)
+        raw = mean + log_std.exp() * noise
+        log_gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
+        # log(1 - tanh(raw)²), in a form that stays finite where tanh saturates.
+        log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+        return raw.tanh(), (log_gaussian - log_slope).sum(-1)
+
+    @torch.no_grad()
+    def act(self, obs: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The deterministic action, or a draw from `generator`. Float32, whatever the training precision."""
+        mean, log_std = self._gaussian(obs, exact=True)
+        if generator is not None:
+            mean = mean + log_std.exp() * noise_like(mean, generator)
+        return mean.tanh()
+
+    def act_in_env(self, obs: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.bounds.to_env(self.act(obs, generator))
+
+
+class Critics(nn.Module):
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        config: PolicyConfig,
+        generator: torch.Generator,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        sizes = (obs_size + action_size, *config.net_arch.qf, 1)
+        self.net = MLP(sizes, config.activation_fn, generator, config.n_critics, dtype)
+
+    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Q-values, as [critics, rows]."""
+        return self.net(torch.cat([obs, action], dim=-1)).squeeze(-1)

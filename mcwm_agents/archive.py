@@ -1,0 +1,61 @@
+"""The model file: SB3's zip, plus a format version and the state that training goes on from."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcwm_agents.errors import InputError, check_format
+from mcwm_agents.files import write_atomically
+
+FORMAT_VERSION = 1
+MANIFEST = "mcwm.json"
+# SB3 would load a member ending in .pth as a network.
+STATE = "training_state.pt"
+
+Location = str | Path | io.BufferedIOBase
+
+
+def write(location: Location, sb3_zip: io.BytesIO, agent: str, state: dict[str, Any]) -> None:
+    with zipfile.ZipFile(sb3_zip, "a") as archive:
+        archive.writestr(MANIFEST, json.dumps({"format_version": FORMAT_VERSION, "agent": agent}))
+        with archive.open(STATE, "w", force_zip64=True) as member:
+            torch.save(state, member)
+    if isinstance(location, str | Path):
+        write_atomically(_zip_path(Path(location)), sb3_zip.getvalue())
+    else:
+        location.write(sb3_zip.getvalue())
+
+
+def read(location: Location, agent: str, device: torch.device) -> tuple[io.BytesIO, dict[str, Any]]:
+    """The zip for SB3 to load, and the training state."""
+    if isinstance(location, str | Path):
+        path = Path(location)
+        content = (path if path.is_file() and not _zip_path(path).is_file() else _zip_path(path)).read_bytes()
+    else:
+        location.seek(0)
+        content = location.read()
+    sb3_zip = io.BytesIO(content)
+    try:
+        with zipfile.ZipFile(sb3_zip) as archive:
+            if MANIFEST not in archive.namelist():
+                raise InputError(f"{location} was not saved by an MC-WM agent")
+            manifest = json.loads(archive.read(MANIFEST))
+            check_format(manifest["format_version"], FORMAT_VERSION, str(location))
+            if manifest["agent"] != agent:
+                raise InputError(f"{location} was saved by {manifest['agent']}, so {agent} cannot load it")
+            return sb3_zip, torch.load(
+                io.BytesIO(archive.read(STATE)), map_location=device, weights_only=True
+            )
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{location} is truncated or is not a saved model ({error})") from error
+
+
+def _zip_path(path: Path) -> Path:
+    """Unlike SB3, adds `.zip` to a name with a dot too, unless a file already has that very name."""
+    if path.suffix == ".zip" or (path.suffix and path.is_file()):
+        return path
+    return path.with_name(f"{path.name}.zip")

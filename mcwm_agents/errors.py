@@ -1,0 +1,25 @@
+"""Failures whose message is meant for the user. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """An argument, a file or an environment that cannot be used."""
+
+
+class TrainingError(RuntimeError):
+    """Training met values it cannot go on from."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str] | None = None) -> str:
+    """A message that names the near miss, or else the choices: all of them, or those `shown`."""
+    choices = sorted(choices)
+    close = get_close_matches(str(name), choices, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(shown or choices)}"
+    return f"unknown {kind} {name!r}: {hint}"
+
+
+def check_format(found: object, current: int, what: str) -> None:
+    if found not in range(1, current + 1):
+        raise InputError(f"{what} has format version {found!r}, and this release reads up to {current}")

@@ -1,0 +1,1 @@
+"""World models: the two candidates, the termination head, and the routing between them."""

@@ -1,0 +1,96 @@
+"""The probabilistic ensemble: the simulator's model, and on target rows the direct candidate."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from mcwm_agents.config import EnsembleConfig
+from mcwm_agents.models.base import Prediction
+from mcwm_agents.models.fitting import EpochTracker, fit_until_stale
+from mcwm_agents.networks import MLP, Standardiser
+from mcwm_agents.streams import noise_like
+from mcwm_agents.transitions import Transitions, joint
+
+# Bounds the memory of a prediction on a whole replay.
+CHUNK_ROWS = 2_048
+
+
+class Ensemble(nn.Module):
+    """Each member predicts a diagonal Gaussian over [Δs; r]."""
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        config: EnsembleConfig,
+        generator: torch.Generator,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.generator = generator
+        self.inputs = Standardiser(obs_size + action_size)
+        self.targets = Standardiser(obs_size + 1)
+        sizes = (obs_size + action_size, *config.hidden, 2 * (obs_size + 1))
+        self.net = MLP(sizes, "silu", generator, config.members, dtype)
+        bounds_shape = (config.members, 1, obs_size + 1)
+        self.min_log_variance = nn.Parameter(torch.full(bounds_shape, config.min_log_variance))
+        self.max_log_variance = nn.Parameter(torch.full(bounds_shape, config.max_log_variance))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's mean and softly bounded log-variance, in standardised units."""
+        mean, log_variance = self.net(x).chunk(2, dim=-1)
+        log_variance = self.max_log_variance - softplus(self.max_log_variance - log_variance)
+        return mean, self.min_log_variance + softplus(log_variance - self.min_log_variance)
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Summed over members: twice the Gaussian negative log-likelihood, and a pull on the bounds."""
+        mean, log_variance = self(x)
+        likelihood = (mean - y).square() * (-log_variance).exp() + log_variance
+        width = self.max_log_variance - self.min_log_variance
+        return likelihood.mean((1, 2)).sum() + self.config.bound_penalty * width.mean((1, 2)).sum()
+
+    def fit(self, train: Transitions, holdout: Transitions, track: EpochTracker = iter) -> None:
+        self.inputs.fit(train.inputs)
+        self.targets.fit(_outcomes(train))
+        self._train(train, holdout, first=True, track=track)
+
+    def refit(self, train: Transitions, holdout: Transitions) -> None:
+        self._train(train, holdout, first=False)
+
+    def _train(
+        self, train: Transitions, holdout: Transitions, first: bool, track: EpochTracker = iter
+    ) -> None:
+        x, y = self.inputs(train.inputs), self.targets(_outcomes(train))
+        held_x, held_y = self.inputs(holdout.inputs), self.targets(_outcomes(holdout))
+        fit_until_stale(
+            self,
+            # Each member draws its own bootstrap sample, anew at every epoch.
+            lambda: torch.randint(len(x), (self.config.members, len(x)), generator=self.generator),
+            lambda rows: self.loss(x[rows], y[rows]),
+            lambda: (self._gaussians(held_x)[0] - held_y).square().mean(),
+            self.config,
+            first,
+            track,
+        )
+
+    def _gaussians(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        means, log_variances = zip(*map(self, x.split(CHUNK_ROWS)), strict=True)
+        return torch.cat(means, dim=1), torch.cat(log_variances, dim=1)
+
+    @torch.no_grad()
+    def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
+        """The members' mean, or with `generator` a random member for each row plus its Gaussian noise."""
+        means, log_variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))
+        if generator is None:
+            outcome = means.mean(0)
+        else:
+            chosen = torch.randint(len(means), (len(obs),), generator=generator), torch.arange(len(obs))
+            deviation = (log_variances[chosen] / 2).exp()
+            outcome = means[chosen] + deviation * noise_like(deviation, generator)
+        outcome = self.targets.undo(outcome)
+        return Prediction(obs + outcome[:, :-1], outcome[:, -1], means.std(0) * self.targets.scale)
+
+
+def _outcomes(rows: Transitions) -> Tensor:
+    return joint(rows.next_obs - rows.obs, rows.reward)

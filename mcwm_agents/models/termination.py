@@ -1,0 +1,52 @@
+"""A classifier that says whether a transition ends its episode."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from mcwm_agents.config import TerminationHeadConfig
+from mcwm_agents.models.fitting import fit_head
+from mcwm_agents.networks import MLP, Standardiser
+from mcwm_agents.transitions import Transitions
+
+
+class TerminationHead(nn.Module):
+    """Predicts no termination until it has been shown enough terminal rows."""
+
+    fitted: Tensor
+
+    def __init__(
+        self, obs_size: int, action_size: int, config: TerminationHeadConfig, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.generator = generator
+        self.inputs = Standardiser(2 * obs_size + action_size)
+        self.net = MLP((2 * obs_size + action_size, *config.hidden, 1), "relu", generator)
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def refit(self, train: Transitions, holdout: Transitions) -> None:
+        if train.terminated.sum() + holdout.terminated.sum() < self.config.min_terminal_rows:
+            return
+        first = not self.fitted
+        if first:
+            self.inputs.fit(_columns(train))
+        fit_head(
+            self.net, _log_loss, self._rows(train), self._rows(holdout), self.config, self.generator, first
+        )
+        self.fitted.fill_(True)
+
+    def _rows(self, rows: Transitions) -> tuple[Tensor, Tensor, Tensor]:
+        return self.inputs(_columns(rows)), rows.terminated, rows.weight
+
+    @torch.no_grad()
+    def forward(self, rows: Transitions) -> Tensor:
+        return (self.net(self.inputs(_columns(rows)))[0, :, 0] > 0) & self.fitted
+
+
+def _columns(rows: Transitions) -> Tensor:
+    return torch.cat([rows.obs, rows.action, rows.next_obs], dim=-1)
+
+
+def _log_loss(logits: Tensor, terminated: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits[:, 0], terminated, reduction="none")

@@ -1,0 +1,75 @@
+"""Saving and loading for our SB3 agents."""
+
+import io
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import torch
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import get_device
+
+from mcwm_agents import archive, pair
+from mcwm_agents.config import BackboneConfig, PolicyConfig, parse, without_fixed_options
+from mcwm_agents.errors import InputError, unknown
+from mcwm_agents.state import restore, snapshot
+
+
+class PersistentAlgorithm(OffPolicyAlgorithm):
+    """SB3 saves the policy and the plain attributes. The components in `saved` go in as plain data."""
+
+    config_class: ClassVar[type[BackboneConfig]]
+    saved: ClassVar[tuple[str, ...]]
+    # What `_setup_model` makes anew.
+    _rebuilt: ClassVar[tuple[str, ...]]
+    # The name in the file, which a user's subclass inherits.
+    _kind: ClassVar[str]
+    # What `load` may set besides the configuration.
+    _load_arguments: ClassVar[tuple[str, ...]] = (
+        "action_noise",
+        "eval_env",
+        "seed",
+        "tensorboard_log",
+        "verbose",
+    )
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *self.saved, *self._rebuilt, "eval_env"]
+
+    def save(
+        self,
+        path: archive.Location,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Write the agent with its replay, atomically. `exclude=["replay_buffer"]` makes the file smaller."""
+        exclude = set(exclude or ())
+        sb3_zip = io.BytesIO()
+        super().save(sb3_zip, exclude, set(include or ()) - set(self.saved))
+        state = snapshot(self) | dict.fromkeys(exclude & {"replay_buffer"})
+        archive.write(path, sb3_zip, self._kind, state)
+
+    @classmethod
+    def load(
+        cls,
+        path: archive.Location,
+        env: pair.EnvSource | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Like SB3's, so it runs code from the file. `kwargs` are checked as at construction."""
+        kwargs = without_fixed_options(kwargs)
+        known = {*cls.config_class.model_fields, *cls._load_arguments}
+        if strangers := sorted(kwargs.keys() - known):
+            raise InputError(unknown("setting", strangers[0], known))
+        if "policy_kwargs" in kwargs:
+            # SB3 compares these with the stored ones, which are spelt out in full.
+            kwargs["policy_kwargs"] = parse(PolicyConfig, kwargs["policy_kwargs"]).model_dump(mode="json")
+        sb3_zip, state = archive.read(path, cls._kind, get_device(device))
+        env, kwargs["eval_env"] = pair.open_target(env, kwargs.get("eval_env"))
+        model = super().load(sb3_zip, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+        restore(model, state)
+        model.set_random_seed(kwargs.get("seed"))
+        return model

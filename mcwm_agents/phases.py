@@ -1,0 +1,26 @@
+"""Where a run's time goes, and progress bars for the phases that SB3's bar does not cover."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.progress import track
+
+
+class Phases:
+    saved = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self.show_bars = False
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[phase] = self.seconds.get(phase, 0.0) + time.perf_counter() - start
+
+    def track(self, steps: range, label: str) -> Iterable[int]:
+        return track(steps, label, transient=True) if self.show_bars else steps

@@ -1,0 +1,54 @@
+"""The actor and critics as an SB3 policy."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor
+
+from mcwm_agents.actor_critic import ActionBounds, Actor, Critics
+from mcwm_agents.config import PolicyConfig, parse
+from mcwm_agents.streams import Streams
+
+
+class EnsembleSACPolicy(BasePolicy):
+    def __init__(
+        self,
+        observation_space: spaces.Box,
+        action_space: spaces.Box,
+        streams: Streams | None = None,
+        dtype: torch.dtype = torch.float32,
+        **policy_kwargs: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, squash_output=True)
+        self.config = parse(PolicyConfig, policy_kwargs)
+        streams = streams or Streams(0)
+        (obs_size,), (action_size,) = observation_space.shape, action_space.shape
+        bounds = ActionBounds(action_space.low, action_space.high)
+        self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype)
+        self.critic = Critics(obs_size, action_size, self.config, streams["critic weights"], dtype)
+        self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        # Apart from the stream that explores, so that calling `predict` never changes a run.
+        self._generator = streams["predict"]
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._predict(obs, deterministic)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        assert isinstance(observation, Tensor)
+        return self.actor.act(observation.float(), None if deterministic else self._generator)
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        """The deterministic action, which validation and the test use."""
+        return self.predict(obs, deterministic=True)[0]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            **self.config.model_dump(),
+        }

@@ -1,0 +1,68 @@
+"""A batch of transitions, the one form in which components pass data."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Float32 tensors with one row a transition. Actions and rewards are in the environment's units.
+
+    `terminated` and `violation` are 0 or 1; a time limit is not a termination.
+    """
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_obs: Tensor
+    terminated: Tensor
+    violation: Tensor
+    weight: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any = None,
+        violation: Any = None,
+        device: torch.device | str = "cpu",
+    ) -> Self:
+        """Rows of weight 1 from arrays. A flag left out is 0."""
+        zeros = torch.zeros(len(obs))
+        columns = (obs, action, reward, next_obs, terminated, violation, zeros + 1)
+        return cls(
+            *(torch.as_tensor(zeros if c is None else c, dtype=torch.float32, device=device) for c in columns)
+        )
+
+    @classmethod
+    def join(cls, *parts: Self) -> Self:
+        return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def sample(self, rows: int, generator: torch.Generator) -> Self:
+        return self[torch.randint(len(self), (rows,), generator=generator)]
+
+    def charged(self, cost: float) -> Self:
+        """A copy whose violating rows lose `cost` of reward."""
+        return replace(self, reward=self.reward - cost * self.violation)
+
+    @property
+    def inputs(self) -> Tensor:
+        """x = [s; a]."""
+        return torch.cat([self.obs, self.action], dim=-1)
+
+
+def joint(state: Tensor, reward: Tensor) -> Tensor:
+    """[state; reward], the layout of a world model's outputs."""
+    return torch.cat([state, reward.unsqueeze(-1)], dim=-1)

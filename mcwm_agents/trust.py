@@ -1,0 +1,79 @@
+"""The confidence critic, which says how far an imagined step can be trusted."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from mcwm_agents.config import ConfidenceConfig
+from mcwm_agents.models.base import Predictor, state_errors
+from mcwm_agents.networks import MLP, Standardiser, adam, descend, polyak
+from mcwm_agents.transitions import Transitions
+
+
+class Confidence:
+    """QΔ(s, a, σ) ≤ 0: the discounted log-confidence of the world model from (s, a) on."""
+
+    saved = ("net", "target_net", "inputs", "optimiser", "error_scale", "rounds")
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        config: ConfidenceConfig,
+        generator: torch.Generator,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.config = config
+        self.generator = generator
+        size = 2 * obs_size + action_size + 1
+        self.inputs = Standardiser(size).to(device)
+        self.net = MLP((size, *config.hidden, 1), "relu", generator).to(device)
+        self.target_net = deepcopy(self.net)
+        self.optimiser = adam(self.net.parameters(), config.learning_rate)
+        self.error_scale = config.initial_error_scale
+        self.rounds = 0
+
+    def log_confidence(self, errors: Tensor) -> Tensor:
+        """Move τ toward the median of `errors`, then return log c = −log(1 + e/τ)."""
+        median = max(errors.quantile(0.5).item(), self.config.min_error_scale)
+        self.error_scale += self.config.error_scale_rate * (median - self.error_scale)
+        return -torch.log1p(errors / self.error_scale)
+
+    @torch.no_grad()
+    def target(self, log_confidence: Tensor, terminated: Tensor, next_inputs: Tensor) -> Tensor:
+        """log c + γΔ·(1 − κ)·Q̄Δ(s', a_det, σ')."""
+        return log_confidence + self.config.gamma * (1 - terminated) * self._value(
+            self.target_net, next_inputs
+        )
+
+    def train(self, rows: Transitions, model: Predictor, act: Callable[[Tensor], Tensor]) -> float:
+        """One round on real `rows`, with `act` as the deterministic policy. Returns the mean loss."""
+        log_confidence = self.log_confidence(state_errors(model, rows))
+        inputs, next_inputs = (
+            torch.cat([obs, action, model.predict(obs, action).spread], dim=-1)
+            for obs, action in ((rows.obs, rows.action), (rows.next_obs, act(rows.next_obs)))
+        )
+        if self.rounds == 0:
+            self.inputs.fit(inputs)
+        self.rounds += 1
+        total = 0.0
+        for batch in torch.randint(
+            len(rows), (self.config.steps, self.config.batch_size), generator=self.generator
+        ):
+            target = self.target(log_confidence[batch], rows.terminated[batch], next_inputs[batch])
+            loss = (self._value(self.net, inputs[batch]) - target).square().mean()
+            descend(self.optimiser, loss)
+            polyak(self.target_net, self.net, self.config.tau)
+            total += loss.item()
+        return total / self.config.steps
+
+    @torch.no_grad()
+    def weights(self, obs: Tensor, action: Tensor, spread: Tensor) -> Tensor:
+        """exp(QΔ), at most 1."""
+        return self._value(self.net, torch.cat([obs, action, spread], dim=-1)).exp()
+
+    def _value(self, net: MLP, inputs: Tensor) -> Tensor:
+        return -softplus(net(self.inputs(inputs))[0, :, 0])
