@@ -1,0 +1,85 @@
+"""The command line. Heavy imports wait until the arguments are parsed, so that help comes at once."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mcwm_agents.errors import InputError, TrainingError
+from mcwm_agents.zoo import ALGORITHMS
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.handler(args)
+    except (InputError, TrainingError, OSError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as interrupt:
+        print("interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mcwm", description="Train and evaluate agents on shifted tasks.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    train = commands.add_parser("train", help="train and test an agent, and write a run folder")
+    train.set_defaults(handler=_train)
+    train.add_argument("--algo", help=f"{' or '.join(ALGORITHMS)} (default: mcwm)")
+    train.add_argument("--env", help="the target's id, such as MCWM/HalfCheetahGravity-v5")
+    train.add_argument("--seed", type=int, help="the training seed (default: 0)")
+    train.add_argument(
+        "-n", "--n-timesteps", metavar="STEPS", help="target training steps, random ones included"
+    )
+    train.add_argument("--quick", action="store_true", help="a small budget and small networks")
+    train.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ALGO/ENV/seed-SEED")
+    train.add_argument(
+        "--route", choices=("auto", "direct", "residual"), help="force the deployed world model"
+    )
+    train.add_argument("--sim-env", metavar="ID", help="the simulator's id (default: the task's own twin)")
+    for flags, text in (
+        (("--env-kwargs",), "arguments of the target, and of its twin"),
+        (("--sim-env-kwargs",), "arguments of the simulator"),
+        (("-params", "--hyperparams"), "settings with YAML values, such as gamma:0.98 ensemble.members:7"),
+    ):
+        train.add_argument(*flags, nargs="+", action="extend", default=[], metavar="KEY:VALUE", help=text)
+    train.add_argument(
+        "-conf", "--conf-file", type=Path, metavar="FILE", help="settings by env id, or a run's config.yml"
+    )
+    train.add_argument("--device", help="a torch device (default: cpu)")
+    train.add_argument("--num-threads", type=int, metavar="N", help="default: 1")
+
+    evaluate = commands.add_parser(
+        "evaluate", help="run a trained agent's deterministic policy on its target"
+    )
+    evaluate.set_defaults(handler=_evaluate)
+    evaluate.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    evaluate.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's test")
+    evaluate.add_argument("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4")
+    evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def _train(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo import configs
+
+    config = configs.from_arguments(args)
+
+    from mcwm_agents.zoo import console, run
+
+    folder, summary = run.train(config, args.run_dir)
+    console.print_summary(summary, folder)
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo import console, evaluation
+
+    result = evaluation.evaluate_run(args.run_dir, args.episodes, args.video)
+    if args.json:
+        print(json.dumps(result, indent=2))
+    else:
+        console.print_episodes(result, args.video)

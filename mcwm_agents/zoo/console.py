@@ -1,0 +1,81 @@
+"""What the command line prints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import stdev
+from typing import Any
+
+from rich import get_console
+
+from mcwm_agents.zoo.configs import RunConfig
+
+
+def is_interactive() -> bool:
+    return get_console().is_terminal
+
+
+def _say(text: str = "") -> None:
+    # Through rich, so that a line lands above the progress bars. A user's path is never markup.
+    get_console().print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def describe_route(route: Mapping[str, Any]) -> str:
+    selected = route["selected"] + (", forced" if route.get("forced") else "")
+    return f"{selected} (risk: direct {route['direct_risk']:.4g}, residual {route['residual_risk']:.4g})"
+
+
+def describe_means(means: Mapping[str, Any]) -> str:
+    violations = _violations(means.get("violations_mean"))
+    return f"return {means['return_mean']:,.1f}, violations {violations}, length {means['length_mean']:,.0f}"
+
+
+def _violations(count: float | None) -> str:
+    return "not measured" if count is None else f"{count:.2f}"
+
+
+def print_start(config: RunConfig, folder: Path) -> None:
+    _say(f"{config.algo} on {config.env}, seed {config.seed}, {config.n_timesteps:,} target steps")
+    _say(f"Watch it with: tensorboard --logdir {folder}")
+
+
+def print_milestone(step: int, kind: str, text: str) -> None:
+    _say(f"step {step:>7,}  {kind:<10}  {text}")
+
+
+def _test_lines(test: Mapping[str, Any]) -> dict[str, str]:
+    returns = [episode["return"] for episode in test["episodes"]]
+    spread = f"SD {stdev(returns):,.1f} over {len(returns)} episodes" if len(returns) > 1 else "1 episode"
+    violations = test["violations_mean"]
+    return {
+        "return": f"{test['return_mean']:,.1f} ({spread})",
+        "violations": _violations(violations) + ("" if violations is None else " an episode"),
+        "length": f"{test['length_mean']:,.0f} steps an episode",
+    }
+
+
+def _print_lines(title: str, lines: Mapping[str, str]) -> None:
+    _say(f"\n{title}")
+    for name, text in lines.items():
+        _say(f"  {name:<11} {text}")
+
+
+def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
+    lines = {} if summary["route"] is None else {"route": describe_route(summary["route"])}
+    lines |= _test_lines(summary["test"])
+    if summary["restored_from"] is not None:
+        lines["actor"] = f"restored from the validation at online step {summary['restored_from']:,}"
+    lines["steps"] = (
+        "target: {target_train:,} training, {target_validation:,} validation, {target_test:,} test; "
+        "simulator: {simulator:,}"
+    ).format(**summary["access"])
+    lines["time"] = f"{summary['timing']['total'] / 60:.1f} minutes in {summary['provenance']['precision']}"
+    lines["files"] = str(folder)
+    _print_lines(f"Test of {summary['algo']} on {summary['env']}, seed {summary['seed']}", lines)
+
+
+def print_episodes(result: Mapping[str, Any], video: Path | None) -> None:
+    _say(f"{'seed':>8} {'return':>10} {'violations':>11} {'length':>7}")
+    for episode in result["episodes"]:
+        violations = "-" if episode["violations"] is None else episode["violations"]
+        _say(f"{episode['seed']:>8} {episode['return']:>10,.1f} {violations:>11} {episode['length']:>7}")
+    _print_lines("Mean", _test_lines(result) | ({} if video is None else {"video": str(video)}))

@@ -1,0 +1,46 @@
+"""Runs a finished run's policy again. The run's record is left as it is."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import imageio.v2 as imageio
+import numpy as np
+
+from mcwm_agents.episodes import evaluate
+from mcwm_agents.errors import InputError
+from mcwm_agents.zoo import records
+from mcwm_agents.zoo.agents import agent_class, limited_threads, make_target
+from mcwm_agents.zoo.configs import read_run_config
+
+
+def evaluate_run(folder: Path, episodes: int | None = None, video: Path | None = None) -> dict[str, Any]:
+    """Episodes are seeded from the run's first test seed on."""
+    if episodes is not None and episodes < 1:
+        raise InputError(f"--episodes must be 1 or more, got {episodes}")
+    if video is not None and video.suffix != ".mp4":
+        raise InputError(f"--video must name an .mp4 file, got {video}")
+    for name in (records.CONFIG, records.MODEL):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} is not the folder of a finished run: it has no {name}")
+    config = read_run_config(folder / records.CONFIG)
+    test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
+    with limited_threads(config.num_threads):
+        act = agent_class(config).load(folder / records.MODEL, device="cpu").policy.act
+        if video is not None:
+            with make_target(config, render_mode="rgb_array") as filmed:
+                _record(act, filmed, test.first_seed, video)
+        return evaluate(act, make_target(config), test.seeds)
+
+
+def _record(act: Callable[[np.ndarray], np.ndarray], env: gym.Env, seed: int, path: Path) -> None:
+    env.reset(seed=seed)
+    try:
+        env.render()
+    except Exception as error:
+        # Each OpenGL back end fails with its own kind of error.
+        raise InputError(f"cannot render ({error}): without a screen, set MUJOCO_GL=egl or osmesa") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with imageio.get_writer(path, fps=env.metadata.get("render_fps", 30)) as writer:
+        evaluate(act, env, [seed], after_step=lambda: writer.append_data(np.asarray(env.render())))

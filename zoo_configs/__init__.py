@@ -1,0 +1,1 @@
+"""The packaged configuration of each method, one YAML file each."""
