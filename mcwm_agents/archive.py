@@ -41,8 +41,9 @@ def read(location: Location, agent: str, device: torch.device) -> tuple[io.Bytes
     sb3_zip = io.BytesIO(content)
     try:
         with zipfile.ZipFile(sb3_zip) as archive:
+            # A cut file can still open, as one of the zips that torch nests inside it.
             if MANIFEST not in archive.namelist():
-                raise InputError(f"{location} was not saved by an MC-WM agent")
+                raise InputError(f"{location} is truncated, or was not saved by an MC-WM agent")
             manifest = json.loads(archive.read(MANIFEST))
             check_format(manifest["format_version"], FORMAT_VERSION, str(location))
             if manifest["agent"] != agent:

@@ -177,7 +177,7 @@ class EnsembleSAC(PersistentAlgorithm):
             raise InputError("learning needs an environment: pass `env` to `load`, or call `set_env`")
         if not isinstance(self.replay_buffer, Replay):
             raise InputError("the loaded replay buffer was not saved by an MC-WM agent")
-        if self.replay_buffer.size() < min(self._steps, self.config.initial_steps, self.buffer_size):
+        if self._steps and not self.replay_buffer.size():
             raise InputError(
                 "this model was saved without its replay buffer: call `load_replay_buffer` first"
             )

@@ -77,9 +77,9 @@ class SparseCorrection(nn.Module):
         deployed = torch.arange(self.library.size) < self.library.polynomials
         coefficients, error = solve(deployed)
         for _ in range(gate.rounds):
-            proposed = _best_correlated(theta, gap - theta @ coefficients.T, ~deployed, gate.proposals)
-            if not proposed.any():
+            if deployed.all():
                 break
+            proposed = _best_correlated(theta, gap - theta @ coefficients.T, ~deployed, gate.proposals)
             trial, trial_error = solve(deployed | proposed)
             helps = trial_error < error * (1 - gate.min_gain)
             if not helps or trial[:, proposed].abs().max() > gate.max_coefficient:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import mcwm_agents
 import mcwm_envs
 from mcwm_agents.backbone import EnsembleSAC
-from mcwm_agents.config import Count, MCWMConfig, Section, parse
+from mcwm_agents.config import Count, MCWMConfig, Section, parse, without_fixed_options
 from mcwm_agents.errors import InputError
 from mcwm_agents.pair import make_env
 from mcwm_agents.zoo import ALGORITHMS
@@ -38,7 +38,7 @@ def build_agent(config: RunConfig) -> tuple[EnsembleSAC, RunConfig]:
     logging = parse(
         _Logging, {key: hyperparams.pop(key) for key in _Logging.model_fields if key in hyperparams}
     )
-    settings = parse(cls.config_class, hyperparams)
+    settings = parse(cls.config_class, without_fixed_options(hyperparams))
     least = settings.initial_steps + max(settings.learning_starts, 1)
     if config.n_timesteps < least:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -76,6 +77,10 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
+    if args.video and sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        # MuJoCo reads this when it is first imported.
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
     from mcwm_agents.zoo import console, evaluation
 
     result = evaluation.evaluate_run(args.run_dir, args.episodes, args.video)

@@ -40,7 +40,7 @@ def _record(act: Callable[[np.ndarray], np.ndarray], env: gym.Env, seed: int, pa
         env.render()
     except Exception as error:
         # Each OpenGL back end fails with its own kind of error.
-        raise InputError(f"cannot render ({error}): without a screen, set MUJOCO_GL=egl or osmesa") from error
+        raise InputError(f"cannot render ({error}): install EGL, or choose another MUJOCO_GL") from error
     path.parent.mkdir(parents=True, exist_ok=True)
     with imageio.get_writer(path, fps=env.metadata.get("render_fps", 30)) as writer:
         evaluate(act, env, [seed], after_step=lambda: writer.append_data(np.asarray(env.render())))
