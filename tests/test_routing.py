@@ -135,3 +135,10 @@ def test_refit_holdouts_were_never_trained_on_and_only_the_residual_is_weighted(
     held = set().union(*(holdout.reward.tolist() for _, holdout in calls))
     assert (len(trained), len(held), trained & held) == (270, 30, set())
     assert (calls[0][0].weight < 1).any() == (route == "residual")
+
+
+def test_a_head_that_finds_no_termination_shows_in_its_recall():
+    world, rows = fit(curved, dataset(linear, 50)), dataset(linear, 100)
+    assert "termination_recall" not in world.errors(rows)
+    errors = world.errors(replace(rows, terminated=(torch.arange(100) < 2).float()))
+    assert (errors["termination_error"], errors["termination_recall"]) == (pytest.approx(0.02), 0)

@@ -121,5 +121,9 @@ class RoutedWorldModel:
             "state_rmse": state_errors(self, rows).mean().sqrt().item(),
         }
         if self.termination is not None:
-            errors["termination_error"] = (self.termination(rows) != rows.terminated).float().mean().item()
+            predicted, ended = self.termination(rows), rows.terminated.bool()
+            errors["termination_error"] = (predicted != ended).float().mean().item()
+            if ended.any():
+                # Terminations are so rare that a head which finds none still has a low error.
+                errors["termination_recall"] = predicted[ended].float().mean().item()
         return errors
