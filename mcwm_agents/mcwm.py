@@ -132,7 +132,7 @@ class MCWM(EnsembleSAC):
         )
 
     def _refit(self) -> None:
-        with self._phases.timed("refits"):
+        with self._phases.timed("refits"), self._phases.busy("Refitting the world model"):
             fresh = self.replay_buffer.latest(self._online_step - self._fitted_at)
             self._record(
                 "model", {f"fresh_{name}": error for name, error in self._world.errors(fresh).items()}

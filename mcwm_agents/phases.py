@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from rich.progress import track
+from rich.progress import BarColumn, Progress, TimeElapsedColumn, track
 
 
 class Phases:
@@ -24,3 +24,13 @@ class Phases:
 
     def track(self, steps: range, label: str) -> Iterable[int]:
         return track(steps, label, transient=True) if self.show_bars else steps
+
+    @contextmanager
+    def busy(self, label: str) -> Iterator[None]:
+        """A pulsing bar, for work whose length is not known."""
+        if not self.show_bars:
+            yield
+            return
+        with Progress(label, BarColumn(), TimeElapsedColumn(), transient=True) as bar:
+            bar.add_task(label, total=None)
+            yield

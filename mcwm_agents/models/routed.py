@@ -70,7 +70,7 @@ class RoutedWorldModel:
             self.simulator.fit(simulated[~held], simulated[held], track)
         with phases.timed("candidate_fits"):
             self.direct.fit(fit, selection, partial(phases.track, label="Fitting the direct model"))
-            for _ in phases.track(range(1), "Fitting the residual model"):
+            with phases.busy("Fitting the residual model"):
                 self.residual.fit(fit, selection)
 
             self.scale = risk_scale(fit)
