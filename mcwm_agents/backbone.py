@@ -109,6 +109,8 @@ class EnsembleSAC(PersistentAlgorithm):
                 **without_fixed_options(settings),
             },
         )
+        if policy != "MlpPolicy" and not (isinstance(policy, type) and issubclass(policy, EnsembleSACPolicy)):
+            raise InputError(f"policy {policy!r} is not supported: use 'MlpPolicy'")
         env, eval_env = pair.open_target(env, eval_env)
         if env is None and _init_setup_model:
             raise InputError(f"{type(self).__name__} needs an env")

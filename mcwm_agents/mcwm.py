@@ -101,6 +101,10 @@ class MCWM(EnsembleSAC):
                 "MCWM needs a simulator: pass sim_env (--sim-env). Only a task of the suite brings its own, "
                 "and only if no wrapper changes its observations, actions or rewards"
             )
+        if self._world.selected and self.config.route not in ("auto", self._world.selected):
+            raise InputError(
+                f"route={self.config.route!r} comes too late: {self._world.selected!r} is deployed"
+            )
         if self.config.termination == "rule" and self._rules is None:
             raise InputError("termination='rule' needs a task of the suite: use 'learned' with this env")
 

@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.sac.policies import SACPolicy
 from toys import HORIZON, Recorder, Slider, generator, same, tiny_mcwm, tiny_sac, whole_state
 
 from mcwm_agents import MCWM, EnsembleSAC
@@ -204,6 +205,12 @@ def with_spaces(**spaces):
 def test_bad_input_is_refused_at_construction(settings, message):
     with pytest.raises(InputError, match=message):
         tiny_mcwm(**settings)
+
+
+@pytest.mark.parametrize("policy", ["CnnPolicy", SACPolicy])
+def test_another_policy_is_refused(policy):
+    with pytest.raises(InputError, match="use 'MlpPolicy'"):
+        EnsembleSAC(policy, Slider)
 
 
 @pytest.mark.parametrize("role", ["sim_env", "eval_env"])

@@ -112,6 +112,12 @@ def test_load_checks_its_overrides():
             EnsembleSAC.load(file, **overrides)
 
 
+def test_a_deployed_route_cannot_be_forced_afterwards():
+    file = saved(tiny_mcwm(route="direct").learn(70))
+    with pytest.raises(InputError, match="'direct' is deployed"):
+        MCWM.load(file, Slider, route="residual").learn(1)
+
+
 def test_parameters_and_the_policy_travel_alone(tmp_path):
     trained, other = tiny_sac().learn(80), tiny_sac(seed=1)
     other.set_parameters(trained.get_parameters())

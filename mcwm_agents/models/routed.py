@@ -59,35 +59,29 @@ class RoutedWorldModel:
         self.initial_holdout = torch.zeros(0, dtype=torch.bool)
 
     def fit(self, simulated: Transitions, target: Transitions, phases: Phases) -> None:
-        """Fit both candidates, whatever the route, and deploy one."""
-        fit_rows, selection_rows, calibration_rows = split_rows(
-            len(target), self.config.split, self._split_stream
-        )
-        fit, selection, calibration = target[fit_rows], target[selection_rows], target[calibration_rows]
         with phases.timed("simulator_fit"):
             held = self._periodic_holdout(torch.arange(len(simulated)))
             track = partial(phases.track, label="Fitting the simulator model")
             self.simulator.fit(simulated[~held], simulated[held], track)
         with phases.timed("candidate_fits"):
-            self.direct.fit(fit, selection, partial(phases.track, label="Fitting the direct model"))
-            with phases.busy("Fitting the residual model"):
-                self.residual.fit(fit, selection)
+            self.route(target, phases)
 
-            self.scale = risk_scale(fit)
-            self.risks = {
-                name: risk(model, calibration, self.scale) for name, model in self.candidates.items()
-            }
-            before, after = (
-                state_errors(m, calibration).mean().sqrt() for m in (self.simulator, self.residual)
-            )
-            self.rmse_ratio = before.item() / max(after.item(), MIN_RMSE)
+    def route(self, target: Transitions, phases: Phases) -> None:
+        """Fit both candidates, whatever the route, and deploy one."""
+        parts = split_rows(len(target), self.config.split, self._split_stream)
+        fit, selection, calibration = (target[rows] for rows in parts)
+        self.initial_holdout = torch.zeros(len(target), dtype=torch.bool).index_fill(0, parts[1], True)
+        self.direct.fit(fit, selection, partial(phases.track, label="Fitting the direct model"))
+        with phases.busy("Fitting the residual model"):
+            self.residual.fit(fit, selection)
+        if self.termination is not None:
+            self.termination.refit(fit, selection)
 
-            self.initial_holdout = torch.zeros(len(target), dtype=torch.bool).index_fill(
-                0, selection_rows, True
-            )
-            if self.termination is not None:
-                self.termination.refit(fit, selection)
-            self.selected = lowest_risk(self.risks) if self.config.route == "auto" else self.config.route
+        self.scale = risk_scale(fit)
+        self.risks = {name: risk(model, calibration, self.scale) for name, model in self.candidates.items()}
+        before, after = (state_errors(m, calibration).mean().sqrt() for m in (self.simulator, self.residual))
+        self.rmse_ratio = before.item() / max(after.item(), MIN_RMSE)
+        self.selected = lowest_risk(self.risks) if self.config.route == "auto" else self.config.route
 
     def refit(self, rows: Transitions, first_row: int) -> None:
         """Update the deployed model on consecutive target rows that start at the run's row `first_row`."""
