@@ -1,0 +1,51 @@
+import json
+import re
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from mcwm_agents.config import FitConfig, MCWMConfig
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def leaves(settings, prefix=""):
+    for name, value in settings.items():
+        yield from leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def test_every_setting_is_documented_with_its_default():
+    text = "\n\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    tables = "\n".join(re.findall(r"^\| Setting \| Default .*?\n\n", text, re.M | re.S))
+    rows = re.findall(r"^\| `(\S+)` \| (.+?) \|", tables, re.M)
+    documented = {name: YAML(typ="safe").load(default) for name, default in rows}
+    for section in ("residual", "termination_head"):
+        for name in FitConfig.model_fields:
+            documented.setdefault(f"{section}.{name}", documented[f"ensemble.{name}"])
+    assert documented == dict(leaves(MCWMConfig().model_dump(mode="json")))
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"]\(([^:)#]+)", page.read_text("utf-8"))]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def result_row(path):
+    record = json.loads(path.read_text())
+    route, test = record["route"], record["test"]
+    return (
+        f"| {path.parent.name} | {route['selected']} | {route['direct_risk']:.4f} | {route['residual_risk']:.4f} "
+        f"| {test['return_mean']:,.0f} | {test['violations_mean']:.2f} | {test['length_mean']:,.0f} "
+        f"| {record['timing']['total'] / 60:.0f} | {record['peak_memory_mb']} |"
+    )
+
+
+def test_the_published_figures_are_those_of_the_records():
+    recorded = {result_row(path) for path in ROOT.glob("results/*/summary.json")}
+    readme, results = (
+        set(re.findall(r"^\| \S+ \| (?:direct|residual) \|.*", page.read_text("utf-8"), re.M))
+        for page in (ROOT / "README.md", ROOT / "docs/results.md")
+    )
+    assert set() < readme <= results == recorded
