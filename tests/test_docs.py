@@ -36,7 +36,8 @@ def result_row(path):
     record = json.loads(path.read_text())
     route, test = record["route"], record["test"]
     return (
-        f"| {path.parent.name} | {route['selected']} | {route['direct_risk']:.4f} | {route['residual_risk']:.4f} "
+        f"| {path.parent.name} | {route['selected']} "
+        f"| {route['direct_risk']:.4f} | {route['residual_risk']:.4f} "
         f"| {test['return_mean']:,.0f} | {test['violations_mean']:.2f} | {test['length_mean']:,.0f} "
         f"| {record['timing']['total'] / 60:.0f} | {record['peak_memory_mb']} |"
     )
