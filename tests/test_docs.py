@@ -27,7 +27,9 @@ def test_every_setting_is_documented_with_its_default():
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"]\(([^:)#]+)", page.read_text("utf-8"))]
+    links = [
+        (page, link) for page in PAGES for link in re.findall(r"]\(([^:)#]+)[)#]", page.read_text("utf-8"))
+    ]
     assert links
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
