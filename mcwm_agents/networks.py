@@ -116,11 +116,9 @@ def adam(parameters: Iterable[Tensor], learning_rate: float, weight_decay: float
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
     """One step on `loss`. Gradients of other networks' weights are never computed."""
-    parameters = optimiser.param_groups[0]["params"]
-    loss.backward(inputs=parameters)
+    loss.backward(inputs=optimiser.param_groups[0]["params"])
     optimiser.step()
-    for parameter in parameters:
-        parameter.grad = None
+    optimiser.zero_grad()
 
 
 @torch.no_grad()

@@ -93,20 +93,20 @@ def task_rules(target: VecEnv) -> TaskRules | None:
 
 
 def simulator_twin(target: VecEnv) -> gym.Env | None:
-    spec = target.get_attr("spec")[0]
-    if spec is None or task_rules(target) is None:
-        return None
-    return _rebuild(spec, domain="simulator")
+    spec = _task_spec(target)
+    return None if spec is None else _rebuild(spec, domain="simulator")
 
 
 def target_twin(target: VecEnv) -> gym.Env | None:
     """A second copy of a task of the suite, unless a wrapper may have made it another task."""
-    spec = target.get_attr("spec")[0]
-    if spec is None or task_rules(target) is None:
+    spec = _task_spec(target)
+    if spec is None or any(wrapper.name not in ONLY_WATCHING for wrapper in spec.additional_wrappers):
         return None
-    return (
-        _rebuild(spec) if all(wrapper.name in ONLY_WATCHING for wrapper in spec.additional_wrappers) else None
-    )
+    return _rebuild(spec)
+
+
+def _task_spec(target: VecEnv) -> gym.envs.registration.EnvSpec | None:
+    return None if task_rules(target) is None else target.get_attr("spec")[0]
 
 
 def _rebuild(spec: gym.envs.registration.EnvSpec, **kwargs: Any) -> gym.Env:

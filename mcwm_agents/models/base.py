@@ -28,3 +28,7 @@ class WorldModel(Predictor, Protocol):
 def state_errors(model: Predictor, rows: Transitions) -> Tensor:
     """e: each row's mean squared error in the next state."""
     return (model.predict(rows.obs, rows.action).next_obs - rows.next_obs).square().mean(-1)
+
+
+def state_rmse(model: Predictor, rows: Transitions) -> float:
+    return state_errors(model, rows).mean().sqrt().item()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mcwm_agents.config import MCWMConfig
-from mcwm_agents.models.base import Prediction, WorldModel, state_errors
+from mcwm_agents.models.base import Prediction, WorldModel, state_rmse
 from mcwm_agents.models.ensemble import Ensemble
 from mcwm_agents.models.proximity import proximity_weights
 from mcwm_agents.models.residual import Residual
@@ -79,8 +79,8 @@ class RoutedWorldModel:
 
         self.scale = risk_scale(fit)
         self.risks = {name: risk(model, calibration, self.scale) for name, model in self.candidates.items()}
-        before, after = (state_errors(m, calibration).mean().sqrt() for m in (self.simulator, self.residual))
-        self.rmse_ratio = before.item() / max(after.item(), MIN_RMSE)
+        before, after = state_rmse(self.simulator, calibration), state_rmse(self.residual, calibration)
+        self.rmse_ratio = before / max(after, MIN_RMSE)
         self.selected = lowest_risk(self.risks) if self.config.route == "auto" else self.config.route
 
     def refit(self, rows: Transitions, first_row: int) -> None:
@@ -112,7 +112,7 @@ class RoutedWorldModel:
         """The deployed model's errors on `rows`."""
         errors = {
             "risk": risk(self, rows, self.scale),
-            "state_rmse": state_errors(self, rows).mean().sqrt().item(),
+            "state_rmse": state_rmse(self, rows),
         }
         if self.termination is not None:
             predicted, ended = self.termination(rows), rows.terminated.bool()
