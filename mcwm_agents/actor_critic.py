@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mcwm_agents.config import PolicyConfig
-from mcwm_agents.networks import MLP
+from mcwm_agents.perceptron import MLP
 from mcwm_agents.streams import noise_like
 
 LOG_STD_BOUNDS = (-20.0, 2.0)
+LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 class ActionBounds(nn.Module):
@@ -20,18 +21,20 @@ class ActionBounds(nn.Module):
 
     centre: Tensor
     radius: Tensor
+    divisor: Tensor
 
     def __init__(self, low: np.ndarray | Sequence[float], high: np.ndarray | Sequence[float]) -> None:
         super().__init__()
         bounds = torch.tensor(np.array([low, high]), dtype=torch.float32)
         self.register_buffer("centre", (bounds[1] + bounds[0]) / 2)
         self.register_buffer("radius", (bounds[1] - bounds[0]) / 2)
+        self.register_buffer("divisor", torch.where(self.radius > 0, self.radius, 1.0), persistent=False)
 
     def to_env(self, action: Tensor) -> Tensor:
         return self.centre + self.radius * action
 
     def to_unit(self, action: Tensor) -> Tensor:
-        return (action - self.centre) / torch.where(self.radius > 0, self.radius, 1.0)
+        return (action - self.centre) / self.divisor
 
 
 class Actor(nn.Module):
@@ -58,11 +61,11 @@ class Actor(nn.Module):
         """A reparameterised action and its log-density."""
         mean, log_std = self._gaussian(obs, exact=False)
         noise = noise_like(mean, generator)
-        raw = mean + log_std.exp() * noise
-        log_gaussian = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std
-        # log(1 - tanh(raw)²), in a form that stays finite where tanh saturates.
-        log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-        return raw.tanh(), (log_gaussian - log_slope).sum(-1)
+        raw = mean.addcmul(log_std.exp(), noise)
+        # The Gaussian's log-density, less log(1 − tanh²) = 2·(log 2 − raw − softplus(−2·raw)), which stays
+        # finite where tanh saturates. The constants are added once.
+        log_prob = 2 * (raw + functional.softplus(-2 * raw)) - log_std.addcmul(noise, noise, value=0.5)
+        return raw.tanh(), log_prob.sum(-1) - raw.shape[-1] * LOG_PROB_OFFSET
 
     @torch.no_grad()
     def act(self, obs: Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -89,6 +92,6 @@ class Critics(nn.Module):
         sizes = (obs_size + action_size, *config.net_arch.qf, 1)
         self.net = MLP(sizes, config.activation_fn, generator, config.n_critics, dtype)
 
-    def forward(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Q-values, as [critics, rows]."""
-        return self.net(torch.cat([obs, action], dim=-1)).squeeze(-1)
+    def forward(self, obs: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
+        """Q-values, as [critics, rows]. With `frozen`, gradients reach the inputs alone."""
+        return self.net(torch.cat([obs, action], dim=-1), frozen=frozen).squeeze(-1)

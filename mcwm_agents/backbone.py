@@ -20,10 +20,10 @@ from mcwm_agents import episodes, pair
 from mcwm_agents.config import BackboneConfig, Precision, parse, without_fixed_options
 from mcwm_agents.errors import InputError, TrainingError
 from mcwm_agents.learner import Learner
-from mcwm_agents.networks import emulates, resolve_precision
 from mcwm_agents.persistence import PersistentAlgorithm
 from mcwm_agents.phases import Phases
 from mcwm_agents.policy import EnsembleSACPolicy
+from mcwm_agents.precision import emulates, resolve_precision
 from mcwm_agents.replay import Replay
 from mcwm_agents.streams import Streams
 from mcwm_agents.transitions import Transitions
@@ -265,7 +265,7 @@ class EnsembleSAC(PersistentAlgorithm):
         elif self.config.restoration is not None and self._validator is not None and self._eval_env is None:
             warnings.warn("no validation or restoration: pass `eval_env`, or `validation=None`", stacklevel=3)
         if emulates(self._dtype, self.device):
-            warnings.warn("this CPU emulates bfloat16, so precision='float32' is far faster", stacklevel=3)
+            warnings.warn("this CPU emulates bfloat16, so precision='float32' is faster", stacklevel=3)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1

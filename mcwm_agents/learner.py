@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mcwm_agents.actor_critic import Actor, Critics
 from mcwm_agents.config import BackboneConfig, entropy_setting
-from mcwm_agents.networks import CONSTANT_BELOW, adam, descend, polyak
+from mcwm_agents.networks import CONSTANT_BELOW, Adam, polyak
 from mcwm_agents.transitions import Transitions
 
 
@@ -52,8 +52,8 @@ class Learner:
         self.log_alpha = nn.Parameter(centre.new_tensor(math.log(alpha)))
 
         rate = config.learning_rate(1.0) if callable(config.learning_rate) else config.learning_rate
-        self.critic_optimiser = adam(critics.parameters(), rate)
-        self.actor_optimiser = adam([*actor.parameters(), self.log_alpha], rate)
+        self.critic_optimiser = Adam(critics.parameters(), rate)
+        self.actor_optimiser = Adam([*actor.parameters(), self.log_alpha], rate)
 
     @property
     def alpha(self) -> Tensor:
@@ -64,7 +64,7 @@ class Learner:
         """y = r + γ·(1 − κ)·(min_j Q̄_j(s', a') − α·log π(a'|s'))."""
         action, log_prob = self.actor(batch.next_obs, self.generator)
         value = self.target_critics(batch.next_obs, action).amin(0) - self.alpha * log_prob
-        return reward + self.gamma * (1 - batch.terminated) * value
+        return reward.addcmul(1 - batch.terminated, value, value=self.gamma)
 
     def critic_loss(self, batch: Transitions, target: Tensor) -> Tensor:
         """mean(w·(Q_j − y)²) + λ_ens·mean(Std_j Q_j)."""
@@ -75,7 +75,7 @@ class Learner:
     def actor_loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """mean(α·log π − (mean_j Q − β·Std_j Q)) + λ_bc·MSE(a, stored a), and the policy's entropy."""
         action, log_prob = self.actor(batch.obs, self.generator)
-        q = self.critics(batch.obs, action)
+        q = self.critics(batch.obs, action, frozen=True)
         value = q.mean(0) - self.config.actor_pessimism * q.std(0)
         cloning = (action - self.actor.bounds.to_unit(batch.action)).square().mean()
         loss = (self.alpha * log_prob - value).mean() + self.config.cloning_weight * cloning
@@ -89,20 +89,20 @@ class Learner:
         """A critic step on `batch`, and at every `policy_delay`-th call an actor, α and Polyak step."""
         target = self.critic_target(batch, self.reward_scale(batch.reward))
         loss = self.critic_loss(batch, target)
-        descend(self.critic_optimiser, loss)
+        self.critic_optimiser.descend(loss)
         self.updates += 1
         metrics = {"critic_loss": loss.item(), "target_value": target.mean().item()}
         if self.updates % self.config.policy_delay == 0:
             metrics |= self._update_actor(actor_batch)
-            polyak(self.target_critics, self.critics, self.tau)
+            polyak(self.target_critics.net, self.critics.net, self.tau)
         return metrics
 
     def _update_actor(self, batch: Transitions) -> dict[str, float]:
         loss, entropy = self.actor_loss(batch)
         if self.learns_alpha:
             # The two losses share no parameter, so one step on their sum is a step on each.
-            descend(self.actor_optimiser, loss + self.alpha_loss(entropy))
+            self.actor_optimiser.descend(loss + self.alpha_loss(entropy))
             self.log_alpha.data.clamp_(math.log(self.config.min_ent_coef), math.log(self.config.max_ent_coef))
         else:
-            descend(self.actor_optimiser, loss)
+            self.actor_optimiser.descend(loss)
         return {"actor_loss": loss.item(), "entropy": entropy.item(), "ent_coef": self.alpha.item()}

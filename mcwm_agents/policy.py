@@ -43,8 +43,9 @@ class EnsembleSACPolicy(BasePolicy):
         return self.actor.act(observation.float(), None if deterministic else self._generator)
 
     def act(self, obs: np.ndarray) -> np.ndarray:
-        """The deterministic action, which validation and the test use."""
-        return self.predict(obs, deterministic=True)[0]
+        """The deterministic action, which validation and the test use: `predict` without its checks."""
+        row = torch.tensor(obs[None], dtype=torch.float32, device=self.actor.bounds.centre.device)
+        return self.unscale_action(self.actor.act(row)[0].cpu().numpy())
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {

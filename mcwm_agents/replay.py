@@ -46,24 +46,22 @@ class Replay(ReplayBuffer):
         return self._rows(torch.randperm(self.size(), generator=generator)[:at_most].numpy())
 
     def latest(self, at_most: int) -> Transitions:
-        return self._rows(self._in_time_order()[-at_most:])
+        return self._rows(np.arange(self.pos - min(at_most, self.size()), self.pos) % self.buffer_size)
 
     def earliest(self, at_most: int) -> Transitions:
-        return self._rows(self._in_time_order()[:at_most])
-
-    def _in_time_order(self) -> np.ndarray:
-        return np.arange(self.pos - self.size(), self.pos) % self.buffer_size
+        return self._rows((self.pos - self.size() + np.arange(min(at_most, self.size()))) % self.buffer_size)
 
     def _rows(self, index: np.ndarray) -> Transitions:
-        return Transitions.of(
+        columns = (
             self.observations[index, 0],
             self._centre + self._radius * self.actions[index, 0],
             self.rewards[index, 0],
             self.next_observations[index, 0],
             self.dones[index, 0] * (1 - self.timeouts[index, 0]),
             self.violations[index, 0],
-            self.device,
+            np.ones(len(index), np.float32),
         )
+        return Transitions(*(torch.as_tensor(c, dtype=torch.float32, device=self.device) for c in columns))
 
     def state_dict(self) -> dict[str, Any]:
         columns = {name: torch.from_numpy(getattr(self, name)[: self.size()]) for name in COLUMNS}

@@ -9,7 +9,8 @@ from torch.nn.functional import softplus
 
 from mcwm_agents.config import ConfidenceConfig
 from mcwm_agents.models.base import Predictor, state_errors
-from mcwm_agents.networks import MLP, Standardiser, adam, descend, polyak
+from mcwm_agents.networks import Adam, Standardiser, polyak
+from mcwm_agents.perceptron import MLP
 from mcwm_agents.transitions import Transitions
 
 
@@ -32,7 +33,7 @@ class Confidence:
         self.inputs = Standardiser(size).to(device)
         self.net = MLP((size, *config.hidden, 1), "relu", generator).to(device)
         self.target_net = deepcopy(self.net)
-        self.optimiser = adam(self.net.parameters(), config.learning_rate)
+        self.optimiser = Adam(self.net.parameters(), config.learning_rate)
         self.error_scale = config.initial_error_scale
         self.rounds = 0
 
@@ -51,11 +52,11 @@ class Confidence:
 
     def train(self, rows: Transitions, model: Predictor, act: Callable[[Tensor], Tensor]) -> float:
         """One round on real `rows`, with `act` as the deterministic policy. Returns the mean loss."""
-        log_confidence = self.log_confidence(state_errors(model, rows))
-        inputs, next_inputs = (
-            torch.cat([obs, action, model.predict(obs, action).spread], dim=-1)
-            for obs, action in ((rows.obs, rows.action), (rows.next_obs, act(rows.next_obs)))
-        )
+        predicted, next_action = model.predict(rows.obs, rows.action), act(rows.next_obs)
+        log_confidence = self.log_confidence(state_errors(predicted, rows))
+        inputs = torch.cat([rows.inputs, predicted.spread], dim=-1)
+        next_spread = model.predict(rows.next_obs, next_action).spread
+        next_inputs = torch.cat([rows.next_obs, next_action, next_spread], dim=-1)
         if self.rounds == 0:
             self.inputs.fit(inputs)
         self.rounds += 1
@@ -65,7 +66,7 @@ class Confidence:
         ):
             target = self.target(log_confidence[batch], rows.terminated[batch], next_inputs[batch])
             loss = (self._value(self.net, inputs[batch]) - target).square().mean()
-            descend(self.optimiser, loss)
+            self.optimiser.descend(loss)
             polyak(self.target_net, self.net, self.config.tau)
             total += loss.item()
         return total / self.config.steps

@@ -3,7 +3,9 @@ import pytest
 import torch
 from toys import generator
 
-from mcwm_agents.networks import MLP, Standardiser, resolve_precision
+from mcwm_agents.networks import Standardiser
+from mcwm_agents.perceptron import MLP
+from mcwm_agents.precision import resolve_precision
 from mcwm_agents.streams import Streams
 
 

@@ -127,7 +127,7 @@ def test_a_refit_moves_the_deployed_candidate_alone(route, idle):
 def test_refit_holdouts_were_never_trained_on_and_only_the_residual_is_weighted(route, monkeypatch):
     rows = replace(dataset(linear, 300), reward=torch.arange(300.0))
     world, calls = fit(curved, rows[:100], route=route), []
-    monkeypatch.setattr(world.candidates[route], "refit", lambda *parts: calls.append(parts))
+    monkeypatch.setattr(world.candidates[route], "refit", lambda *parts: calls.append(parts[:2]))
     world.refit(rows[:200], first_row=0)
     world.refit(rows[45:], first_row=45)
 

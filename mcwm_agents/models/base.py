@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from mcwm_agents.transitions import Transitions
+from mcwm_agents.transitions import Transitions, joint
 
 
 class Prediction(NamedTuple):
@@ -25,10 +25,16 @@ class WorldModel(Predictor, Protocol):
         """Go on from the present weights. `holdout` is for stopping early."""
 
 
-def state_errors(model: Predictor, rows: Transitions) -> Tensor:
+def mean_outcome(model: Predictor, rows: Transitions) -> Tensor:
+    """ẑ = [ŝ'; r̂]."""
+    next_obs, reward, _ = model.predict(rows.obs, rows.action)
+    return joint(next_obs, reward)
+
+
+def state_errors(predicted: Prediction, rows: Transitions) -> Tensor:
     """e: each row's mean squared error in the next state."""
-    return (model.predict(rows.obs, rows.action).next_obs - rows.next_obs).square().mean(-1)
+    return (predicted.next_obs - rows.next_obs).square().mean(-1)
 
 
 def state_rmse(model: Predictor, rows: Transitions) -> float:
-    return state_errors(model, rows).mean().sqrt().item()
+    return state_errors(model.predict(rows.obs, rows.action), rows).mean().sqrt().item()

@@ -7,7 +7,8 @@ from torch.nn.functional import softplus
 from mcwm_agents.config import EnsembleConfig
 from mcwm_agents.models.base import Prediction
 from mcwm_agents.models.fitting import EpochTracker, fit_until_stale
-from mcwm_agents.networks import MLP, Standardiser
+from mcwm_agents.networks import Standardiser
+from mcwm_agents.perceptron import MLP
 from mcwm_agents.streams import noise_like
 from mcwm_agents.transitions import Transitions, joint
 

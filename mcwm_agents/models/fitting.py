@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mcwm_agents.config import FitConfig
 from mcwm_agents.errors import TrainingError
-from mcwm_agents.networks import adam, copy_weights, descend
+from mcwm_agents.networks import Adam, copy_weights
 
 EpochTracker = Callable[[range], Iterable[int]]
 
@@ -29,11 +29,11 @@ def fit_until_stale(
     epochs, patience = (
         (config.epochs, config.patience) if first else (config.refit_epochs, config.refit_patience)
     )
-    optimiser = adam(network.parameters(), config.learning_rate, config.weight_decay)
+    optimiser = Adam(network.parameters(), config.learning_rate, config.weight_decay)
     best_error, best_epoch, best_weights = math.inf, -1, None
     for epoch in track(range(epochs)):
         for batch in epoch_rows().split(config.batch_size, dim=-1):
-            descend(optimiser, loss(batch))
+            optimiser.descend(loss(batch))
         with torch.no_grad():
             error = holdout_error().item()
         if error < best_error:
@@ -61,8 +61,8 @@ def fit_head(
 
     fit_until_stale(
         network,
-        lambda: torch.randperm(len(train[0]), generator=generator),
-        lambda batch: weighted(*(column[batch] for column in train)),
+        lambda: torch.randperm(len(train[0]), generator=generator).to(train[0].device),
+        lambda batch: weighted(*(column.index_select(0, batch) for column in train)),
         lambda: weighted(*holdout),
         config,
         first,

@@ -1,16 +1,19 @@
 """The residual candidate: a frozen simulator model plus learned corrections."""
 
+from copy import deepcopy
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mcwm_agents.config import ResidualConfig
-from mcwm_agents.models.base import Prediction, Predictor
+from mcwm_agents.models.base import Prediction, Predictor, mean_outcome
 from mcwm_agents.models.fitting import fit_head
 from mcwm_agents.models.sparse import SparseCorrection
-from mcwm_agents.networks import MLP, Standardiser
-from mcwm_agents.transitions import Transitions
+from mcwm_agents.networks import Standardiser
+from mcwm_agents.perceptron import MLP
+from mcwm_agents.transitions import Transitions, joint
 
 
 class _Gaps(NamedTuple):
@@ -36,8 +39,9 @@ class Residual(nn.Module):
         super().__init__()
         self.config = config
         self.generator = generator
-        # Only the method is kept, so the simulator's weights are none of this module's.
+        # Only functions are kept, so the simulator's weights are none of this module's.
         self._simulate = simulator.predict
+        self._simulated_outcome = partial(mean_outcome, simulator)
         self.sparse = SparseCorrection(obs_size, action_size, config)
         self.inputs = Standardiser(obs_size + action_size)
         remainder_sizes = (self.sparse.library.size, *config.remainder_hidden, obs_size)
@@ -63,33 +67,42 @@ class Residual(nn.Module):
         self.inputs.fit(gaps.x)
         self._fit_networks(gaps, features, held, first=True)
 
-    def refit(self, train: Transitions, holdout: Transitions) -> None:
-        gaps = self._gaps(train)
+    def refit(
+        self, train: Transitions, holdout: Transitions, simulated: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        """`simulated` holds the simulator's [ŝ'; r̂] on the two sets of rows, if the caller has them."""
+        gaps, held = map(self._gaps, (train, holdout), simulated or (None, None))
         features = self.sparse.features(gaps.x)
         self.sparse.refit(features, gaps.state, gaps.weight)
-        self._fit_networks(gaps, features, self._gaps(holdout), first=False)
+        self._fit_networks(gaps, features, held, first=False)
 
-    def _gaps(self, rows: Transitions) -> _Gaps:
-        simulated = self._simulate(rows.obs, rows.action)
-        reward_gap = (rows.reward - simulated.reward).unsqueeze(-1)
-        return _Gaps(rows.inputs, rows.next_obs - simulated.next_obs, reward_gap, rows.weight)
+    def _gaps(self, rows: Transitions, simulated: Tensor | None = None) -> _Gaps:
+        if simulated is None:
+            simulated = self._simulated_outcome(rows)
+        gap = joint(rows.next_obs, rows.reward) - simulated
+        return _Gaps(rows.inputs, gap[:, :-1], gap[:, -1:], rows.weight)
 
     def _fit_networks(self, gaps: _Gaps, features: Tensor, held: _Gaps, first: bool) -> None:
+        active = self.sparse.active
+
         def remainder_rows(part: _Gaps, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            return theta, part.state - self.sparse(theta), part.weight
+            return theta[:, active], part.state - self.sparse(theta), part.weight
 
         def reward_rows(part: _Gaps) -> tuple[Tensor, Tensor, Tensor]:
             return self.inputs(part.x), part.reward, part.weight
 
+        # μ zeroes most of g's inputs, so a copy without them is trained in its place.
+        narrow = deepcopy(self.remainder)
+        entry, narrow_entry = self.remainder.layers[0][0].data, narrow.layers[0][0]
+        narrow_entry.data = entry[:, active]
         for network, train, holdout in (
-            (
-                self.remainder,
-                remainder_rows(gaps, features),
-                remainder_rows(held, self.sparse.features(held.x)),
-            ),
+            (narrow, remainder_rows(gaps, features), remainder_rows(held, self.sparse.features(held.x))),
             (self.reward, reward_rows(gaps), reward_rows(held)),
         ):
             fit_head(network, _squared_error, train, holdout, self.config, self.generator, first)
+        entry[:, active] = narrow_entry.data
+        narrow_entry.data = entry
+        self.remainder.load_state_dict(narrow.state_dict())
 
     def state_parameters(self) -> int:
         """How many parameters the state correction can train: B's support, and g on the active features."""

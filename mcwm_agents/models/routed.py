@@ -9,6 +9,7 @@ from torch import Tensor
 from mcwm_agents.config import MCWMConfig
 from mcwm_agents.models.base import Prediction, WorldModel, state_rmse
 from mcwm_agents.models.ensemble import Ensemble
+from mcwm_agents.models.kept import KeptOutcomes
 from mcwm_agents.models.proximity import proximity_weights
 from mcwm_agents.models.residual import Residual
 from mcwm_agents.models.routing import lowest_risk, risk, risk_scale, split_rows
@@ -44,6 +45,7 @@ class RoutedWorldModel:
         self.residual = Residual(self.simulator, *sizes, config.residual, streams["residual model"]).to(
             device
         )
+        self._simulated = KeptOutcomes(self.simulator)
         self.termination = None
         if config.termination == "learned":
             self.termination = TerminationHead(*sizes, config.termination_head, streams["termination"]).to(
@@ -63,6 +65,7 @@ class RoutedWorldModel:
             held = self._periodic_holdout(torch.arange(len(simulated)))
             track = partial(phases.track, label="Fitting the simulator model")
             self.simulator.fit(simulated[~held], simulated[held], track)
+        self._simulated = KeptOutcomes(self.simulator)
         with phases.timed("candidate_fits"):
             self.route(target, phases)
 
@@ -90,7 +93,11 @@ class RoutedWorldModel:
         if self.selected == "residual" and weighting is not None:
             rows = replace(rows, weight=proximity_weights(rows.obs, weighting))
         train, holdout = rows[~held], rows[held]
-        self.candidates[self.selected].refit(train, holdout)
+        if self.selected == "residual":
+            simulated = self._simulated(rows, first_row)
+            self.residual.refit(train, holdout, (simulated[~held], simulated[held]))
+        else:
+            self.candidates[self.selected].refit(train, holdout)
         if self.termination is not None:
             self.termination.refit(train, holdout)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mcwm_agents.config import SplitConfig
 from mcwm_agents.errors import TrainingError
-from mcwm_agents.models.base import Predictor
+from mcwm_agents.models.base import Predictor, mean_outcome
 from mcwm_agents.networks import column_scale
 from mcwm_agents.transitions import Transitions, joint
 
@@ -25,8 +25,7 @@ def risk_scale(fit_rows: Transitions) -> Tensor:
 
 def risk(model: Predictor, rows: Transitions, scale: Tensor) -> float:
     """The mean over rows and coordinates of ((ẑ − z)/ς)²."""
-    predicted = model.predict(rows.obs, rows.action)
-    error = joint(predicted.next_obs - rows.next_obs, predicted.reward - rows.reward)
+    error = mean_outcome(model, rows) - joint(rows.next_obs, rows.reward)
     return (error.double() / scale).square().mean().item()
 
 

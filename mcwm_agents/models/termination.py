@@ -6,7 +6,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mcwm_agents.config import TerminationHeadConfig
 from mcwm_agents.models.fitting import fit_head
-from mcwm_agents.networks import MLP, Standardiser
+from mcwm_agents.networks import Standardiser
+from mcwm_agents.perceptron import MLP
 from mcwm_agents.transitions import Transitions
 
 

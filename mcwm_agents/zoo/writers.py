@@ -3,7 +3,7 @@
 import csv
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from stable_baselines3.common.logger import KVWriter
 
@@ -16,18 +16,36 @@ class MetricsFile(KVWriter):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.rows: dict[int, dict[str, Any]] = {}
+        self._columns: set[str] = set()
+        self._last_step = -1
 
     def write(
         self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
     ) -> None:
-        self.rows.setdefault(step, {"step": step}).update(key_values)
-        columns = sorted({name for row in self.rows.values() for name in row} - {"step"})
+        if step > self._last_step and key_values.keys() <= self._columns and self._columns:
+            with self.path.open("a", encoding="utf-8", newline="") as file:
+                self._writer(file).writerow({"step": step} | key_values)
+        else:
+            # A new column, or more for the last row. Both are rare.
+            rows = self._read()
+            rows.setdefault(step, {"step": step}).update(key_values)
+            self._rewrite(rows)
+        self._last_step = step
+
+    def _read(self) -> dict[int, dict[str, Any]]:
+        lines = self.path.read_text(encoding="utf-8").splitlines() if self.path.exists() else []
+        return {int(row["step"]): row for row in csv.DictReader(lines)}
+
+    def _rewrite(self, rows: dict[int, dict[str, Any]]) -> None:
+        self._columns = {name for row in rows.values() for name in row} - {"step"}
         text = io.StringIO()
-        writer = csv.DictWriter(text, ["step", *columns], lineterminator="\n")
+        writer = self._writer(text)
         writer.writeheader()
-        writer.writerows(self.rows.values())
+        writer.writerows(rows.values())
         write_atomically(self.path, text.getvalue())
+
+    def _writer(self, file: TextIO) -> csv.DictWriter:
+        return csv.DictWriter(file, ["step", *sorted(self._columns)], lineterminator="\n")
 
     def close(self) -> None:
         """Nothing stays open between writes."""
