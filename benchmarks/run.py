@@ -11,16 +11,18 @@ from mcwm_agents.zoo import cli, configs, run
 
 
 def main(envs: Sequence[str], steps: int) -> None:
-    timings = {}
-    for env in envs or mcwm_envs.TASKS:
-        config = configs.from_arguments(cli._parser().parse_args(["train", "--env", env, "-n", str(steps)]))
-        _, summary = run.train(config)
-        start = time.perf_counter()
-        SAC("MlpPolicy", env, seed=0, device="cpu").learn(steps)
-        timings[env] = summary["timing"] | {"stock SB3 SAC": time.perf_counter() - start}
-        print(f"Stock SB3 SAC took {timings[env]['stock SB3 SAC'] / 60:.1f} minutes.\n", flush=True)
+    envs = envs or list(mcwm_envs.TASKS)
+    # Once, since nearly all its time goes on updates, which cost the same on every task.
+    start = time.perf_counter()
+    SAC("MlpPolicy", envs[0], seed=0, device="cpu").learn(steps)
+    stock = time.perf_counter() - start
+    print(f"Stock SB3 SAC took {stock / 60:.1f} minutes on {envs[0]}.\n", flush=True)
 
+    timings = {}
+    for env in envs:
+        config = configs.from_arguments(cli._parser().parse_args(["train", "--env", env, "-n", str(steps)]))
+        timings[env] = run.train(config)[1]["timing"]
     phases = dict.fromkeys(phase for timing in timings.values() for phase in timing)
     rows = [(phase, *(f"{t.get(phase, 0) / 60:.1f}" for t in timings.values())) for phase in phases]
-    rows.append(("MC-WM over stock", *(f"{t['total'] / t['stock SB3 SAC']:.2f}×" for t in timings.values())))
+    rows.append(("total over stock SAC's", *(f"{t['total'] / stock:.2f}×" for t in timings.values())))
     print_table(("minutes", *timings), rows)

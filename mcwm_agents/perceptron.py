@@ -113,15 +113,20 @@ class _Layers(torch.autograd.Function):
     ) -> Tensor:
         tape: list[Tensor] = []
         output = _run(nonlinearity, dtype, x, parameters, tape)
-        ctx.nonlinearity = nonlinearity
-        ctx.save_for_backward(*tape)
+        ctx.nonlinearity, ctx.dtype, ctx.inputs = nonlinearity, dtype, 1 + len(parameters)
+        ctx.save_for_backward(x, *parameters, *tape)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        inputs, tape = saved[: ctx.inputs], saved[ctx.inputs :]
         if torch.is_grad_enabled():
-            raise NotImplementedError("MLP has no second derivatives, so `create_graph` cannot be used")
-        tape = ctx.saved_tensors
+            # A loss needs second derivatives, which autograd finds by going forward again.
+            output = _run(ctx.nonlinearity, ctx.dtype, inputs[0], inputs[1:])
+            wanted = [tensor for tensor in inputs if tensor.requires_grad]
+            slopes = iter(torch.autograd.grad(output, wanted, gradient, create_graph=True))
+            return None, None, *(next(slopes) if tensor.requires_grad else None for tensor in inputs)
         _, _, wants_input, *wants_parameters = ctx.needs_input_grad
         found: list[Tensor | None] = [None] * len(wants_parameters)
         for depth in reversed(range(len(found) // 2)):

@@ -1,6 +1,7 @@
 """Imports point one way: zoo → agents → components → data and networks."""
 
 import ast
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -48,3 +49,22 @@ def test_imports_point_one_way():
 def test_tasks_and_help_load_neither_torch_nor_sb3(code):
     report = "; import sys; print(sorted({'torch', 'stable_baselines3'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code + report], cwd=ROOT, text=True) == "[]\n"
+
+
+def test_importing_and_training_change_no_global_torch_setting():
+    code = """
+import torch
+def settings():
+    return (
+        torch.get_num_threads(), torch.get_default_dtype(), torch.get_float32_matmul_precision(),
+        torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled(), torch.backends.mkldnn.enabled,
+        torch.tensor(1e-39).mul(1.0).item(), torch.get_rng_state().tolist(),
+    )
+torch.set_num_threads(2)
+before = settings()
+import toys
+toys.tiny_mcwm().learn(80)
+print(settings() == before)
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment) == b"True\n"

@@ -8,22 +8,23 @@ import numpy as np
 import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
-from toys import generator, same
+from toys import dataset, generator, plain_forward, same
 
 from mcwm_agents.actor_critic import ActionBounds, Actor, Critics
 from mcwm_agents.config import ActorRouteConfig, BackboneConfig, PolicyConfig, ViolationCostConfig
 from mcwm_agents.learner import Learner, RewardScale
 from mcwm_agents.networks import copy_weights
+from mcwm_agents.perceptron import MLP
 from mcwm_agents.transitions import Transitions
 
 # Actions 3 and 0 in [-1, 3] are 1 and -0.5 inside the networks.
 BATCH = Transitions.of([[1.0], [2.0]], [[3.0], [0.0]], [1.0, -1.0], [[2.0], [4.0]], terminated=[0, 1])
 
 
-def make_learner(net_arch=(), **settings):
+def make_learner(net_arch=(), dtype=torch.float32, **settings):
     policy = PolicyConfig(net_arch=net_arch)
-    actor = Actor(1, ActionBounds([-1.0], [3.0]), policy, generator(1))
-    critics = Critics(1, 1, policy, generator(2))
+    actor = Actor(1, ActionBounds([-1.0], [3.0]), policy, generator(1), dtype)
+    critics = Critics(1, 1, policy, generator(2), dtype)
     return Learner(actor, critics, deepcopy(critics), BackboneConfig(**settings), generator(3))
 
 
@@ -69,6 +70,23 @@ def test_log_density_matches_torch_distributions():
     )
     torch.testing.assert_close(actor.act(obs), mean.tanh().float())
     torch.testing.assert_close(actor.act(obs, generator(2)), action)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_the_losses_and_their_gradients_match_plain_float32_autograd(dtype, tolerance, monkeypatch):
+    batch = dataset(lambda obs, action: (obs + action, obs[:, 0]), 256, obs_size=1)
+
+    def losses_and_gradients():
+        learner = make_learner([64, 64, 64], dtype)
+        critic_loss = learner.critic_loss(batch, learner.critic_target(batch, batch.reward))
+        for loss, part in ((critic_loss, learner.critics), (learner.actor_loss(batch)[0], learner.actor)):
+            yield loss
+            yield torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(part.parameters()))])
+
+    fast = list(losses_and_gradients())
+    monkeypatch.setattr(MLP, "forward", plain_forward)
+    for ours, expected in zip(fast, losses_and_gradients(), strict=True):
+        assert (ours - expected).norm() <= tolerance * expected.norm()
 
 
 def test_actor_and_polyak_step_at_every_second_update():

@@ -1,36 +1,81 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
-from toys import generator
+from torch.nn import functional
+from toys import generator, plain_forward
 
-from mcwm_agents.networks import Standardiser
-from mcwm_agents.perceptron import MLP
+from mcwm_agents import precision
+from mcwm_agents.networks import Adam, Standardiser
+from mcwm_agents.perceptron import MLP, NONLINEARITIES
 from mcwm_agents.precision import resolve_precision
 from mcwm_agents.streams import Streams
 
 
-def plain_member(net, member, x):
-    """One member in float64, as an ordinary perceptron."""
-    for depth, (weight, bias) in enumerate(net.layers):
-        x = x.double() @ weight[member].double() + bias[member].double()
-        x = x.relu() if depth < len(net.layers) - 1 else x
-    return x
-
-
-@pytest.mark.parametrize("outputs", [1, 4])
+@pytest.mark.parametrize("activation", NONLINEARITIES)
+@pytest.mark.parametrize("sizes", [(5, 32, 32, 32, 1), (5, 32, 24, 4), (5, 8, 1, 8, 2), (5, 3)])
+@pytest.mark.parametrize("rows", [(64,), (3, 64)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.08)])
-def test_stacked_outputs_and_gradients_match_plain_members(outputs, dtype, tolerance):
-    net = MLP((5, 32, 32, 32, outputs), "relu", generator(), members=3, dtype=dtype)
-    x = torch.randn(64, 5, generator=generator(1))
-    fast, plain = net(x), torch.stack([plain_member(net, member, x) for member in range(3)])
+def test_outputs_and_gradients_match_plain_autograd(activation, sizes, rows, dtype, tolerance):
+    net = MLP(sizes, activation, generator(), members=3, dtype=dtype)
+    if 1 in sizes[:-1]:
+        # Rounding can switch a ReLU at its kink, and a lone unit would take the row's whole gradient with it.
+        net.layers[1][1].data += 1
+    x = torch.randn(*rows, 5, generator=generator(1), requires_grad=True)
+    fast, plain = net(x), plain_forward(net, x)
     assert fast.dtype == torch.float32
     assert (fast - plain).norm() <= tolerance * plain.norm()
     assert (net(x, exact=True) - plain).norm() <= 1e-5 * plain.norm()
-    gradients = (torch.autograd.grad((y - 1).square().mean(), list(net.parameters())) for y in (fast, plain))
+    gradients = (torch.autograd.grad((y - 1).square().mean(), [x, *net.parameters()]) for y in (fast, plain))
     for ours, expected in zip(*gradients, strict=True):
         assert ours.dtype == torch.float32
         assert (ours - expected).norm() <= tolerance * expected.norm()
-    assert torch.equal(fast, net(x, exact=True)) == (dtype == torch.float32)
+    with torch.no_grad():
+        assert torch.equal(net(x), fast)
+    assert torch.equal(fast, net(x, exact=True)) == (dtype == torch.float32 or len(sizes) < 4)
+
+
+def test_a_frozen_network_passes_gradients_through_and_takes_none():
+    net = MLP((2, 8, 1), "relu", generator())
+    x = torch.randn(4, 2, generator=generator(1), requires_grad=True)
+    net(x, frozen=True).sum().backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(plain_forward(net, x).sum(), x)[0])
+    assert [parameter.grad for parameter in net.parameters()] == [None] * 4
+
+
+def test_a_gradient_penalty_has_the_right_gradient():
+    net = MLP((2, 8, 8, 1), "tanh", generator(), members=2)
+    x = torch.randn(4, 2, generator=generator(1), requires_grad=True)
+    found = []
+    for y in (net(x), plain_forward(net, x)):
+        (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), list(net.parameters())))
+    torch.testing.assert_close(*found)
+
+
+def test_emulated_bfloat16_matches_torchs_own_product(monkeypatch):
+    left, right = torch.randn(2, 3, 40, 40, generator=generator()).bfloat16()
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    emulated = precision.product(left, right, right[:, :1])
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    own = precision.product(left, right, right[:, :1])
+    assert emulated.dtype == own.dtype == torch.bfloat16
+    assert (emulated - own).float().norm() < 2**-8 * own.float().norm()
+
+
+def test_adam_takes_torchs_steps_and_leaves_unused_parameters_alone():
+    ours = MLP((2, 4, 1), "tanh", generator())
+    theirs, unused = deepcopy(ours), torch.nn.Parameter(torch.ones(1))
+    fast = Adam([*ours.parameters(), unused], 0.01, weight_decay=0.1)
+    plain = torch.optim.Adam(theirs.parameters(), lr=0.01, weight_decay=0.1)
+    for x in torch.randn(10, 8, 2, generator=generator(1)):
+        fast.descend(functional.softplus(ours(x)).mean())
+        plain.zero_grad()
+        functional.softplus(plain_forward(theirs, x)).mean().backward()
+        plain.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert unused.item() == 1
 
 
 def test_bfloat16_does_not_round_large_outputs():

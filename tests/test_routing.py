@@ -10,12 +10,13 @@ from toys import Known, dataset, generator, same
 from mcwm_agents.config import MCWMConfig, SplitConfig
 from mcwm_agents.errors import TrainingError
 from mcwm_agents.models import routed
+from mcwm_agents.models.kept import KeptOutcomes
 from mcwm_agents.models.routing import lowest_risk, risk, risk_scale, split_rows
 from mcwm_agents.networks import copy_weights
 from mcwm_agents.phases import Phases
 from mcwm_agents.state import snapshot
 from mcwm_agents.streams import Streams
-from mcwm_agents.transitions import Transitions
+from mcwm_agents.transitions import Transitions, joint
 
 
 def curved(obs, action):
@@ -142,3 +143,15 @@ def test_a_head_that_finds_no_termination_shows_in_its_recall():
     assert "termination_recall" not in world.errors(rows)
     errors = world.errors(replace(rows, terminated=(torch.arange(100) < 2).float()))
     assert (errors["termination_error"], errors["termination_recall"]) == (pytest.approx(0.02), 0)
+
+
+def test_kept_outcomes_equal_new_ones_and_each_full_block_is_predicted_once():
+    rows, asked = dataset(linear, 2_300), []
+    kept = KeptOutcomes(Known(lambda obs, action: asked.append(len(obs)) or linear(obs, action)))
+    for start, stop, predicted in ((0, 1_200, 1_200), (0, 2_000, 1_000), (700, 2_300, 600)):
+        asked.clear()
+        window = rows[start:stop]
+        torch.testing.assert_close(kept(window, start), joint(window.next_obs, window.reward))
+        assert sum(asked) == predicted
+    others = dataset(linear, 1_600, seed=1)
+    torch.testing.assert_close(kept(others, 700), joint(others.next_obs, others.reward))

@@ -26,7 +26,7 @@ def idle(obs, generator=None):
 
 def test_the_error_is_the_mean_square_over_state_coordinates():
     rows = Transitions.of([[0, 0]], [[0]], [99], [[1, 3]])
-    assert state_errors(Known(still), rows).tolist() == [5]
+    assert state_errors(Known(still).predict(rows.obs, rows.action), rows).tolist() == [5]
 
 
 def test_confidence_and_its_error_scale_by_hand():

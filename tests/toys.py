@@ -94,6 +94,17 @@ def generator(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
+def plain_forward(net, x, exact=False, frozen=False):
+    """An MLP as ordinary float32 layers under autograd, one member at a time."""
+    outputs = []
+    for member, rows in enumerate(x.expand(net.members, *x.shape[-2:])):
+        for depth, (weight, bias) in enumerate(net.layers):
+            rows = getattr(torch.nn.functional, net.activation)(rows) if depth else rows
+            rows = rows @ weight[member] + bias[member]
+        outputs.append(rows)
+    return torch.stack(outputs)
+
+
 def dataset(dynamics, rows, seed=0, obs_size=2, action_size=1):
     """Uniform states and actions in [-1, 1], through `dynamics(obs, action) -> (next_obs, reward)`."""
     x = 2 * torch.rand(rows, obs_size + action_size, generator=generator(seed)) - 1
