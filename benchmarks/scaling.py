@@ -36,13 +36,11 @@ def main(steps: int) -> None:
         writers = [TensorBoardOutputFormat(folder), MetricsFile(Path(folder, "metrics.csv"))]
         agent.set_logger(Logger(folder, writers))
         for _ in range(PIECES):
-            before, start = agent.diagnostics()["timing"], time.process_time()
+            start = time.process_time()
             agent.learn(piece, log_interval=None, reset_num_timesteps=False)
-            total = time.process_time() - start
-            refits = agent.diagnostics()["timing"].get("refits", 0) - before.get("refits", 0)
+            seconds = time.process_time() - start
             stored = sum(getattr(replay, column)[: replay.size()].nbytes for column in COLUMNS)
-            figures = [f"{seconds / piece * 1e3:.2f}" for seconds in (total, refits)]
             sizes = [f"{size / 1e6:.0f}" for size in (stored, psutil.Process().memory_info().rss)]
-            rows.append((f"{agent.num_timesteps:,}", *figures, *sizes))
+            rows.append((f"{agent.num_timesteps:,}", f"{seconds / piece * 1e3:.2f}", *sizes))
         agent.logger.close()
-    print_table(("steps so far", "ms a step", "of which refits", "replay MB", "process MB"), rows)
+    print_table(("steps so far", "processor ms a step", "replay MB", "process MB"), rows)
