@@ -10,12 +10,12 @@ from pathlib import Path
 
 from mcwm_agents import MCWM
 from mcwm_agents.episodes import collect_random
-from mcwm_agents.models.routed import RoutedWorldModel
+from mcwm_agents.models.routed import Router
 from mcwm_agents.phases import Phases
 from mcwm_agents.streams import Streams
 from mcwm_agents.zoo import records
-from mcwm_agents.zoo.agents import limited_threads, make_target
 from mcwm_agents.zoo.configs import read_run_config
+from mcwm_agents.zoo.surroundings import limited_threads, make_target
 
 
 def main(folder: Path, datasets: int = 5) -> None:
@@ -23,9 +23,9 @@ def main(folder: Path, datasets: int = 5) -> None:
     agent = MCWM.load(folder / records.MODEL, device="cpu")
     (obs_size,), (action_size,) = agent.observation_space.shape, agent.action_space.shape
     for seed in range(1, datasets + 1):
-        world = RoutedWorldModel(obs_size, action_size, agent.config, Streams(seed))
+        world = Router(obs_size, action_size, agent.config, Streams(seed))
         world.simulator.load_state_dict(agent._world.simulator.state_dict())
-        world.route(collect_random(env, range(agent.config.initial_steps), seed, agent.device), Phases())
+        world.fit_target(collect_random(env, range(agent.config.initial_steps), seed, agent.device), Phases())
         risks = ", ".join(f"{name} {risk:.4f}" for name, risk in world.risks.items())
         print(f"dataset {seed}: {world.selected} ({risks}), RMSE ratio {world.rmse_ratio:.1f}", flush=True)
 

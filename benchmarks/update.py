@@ -56,8 +56,8 @@ def _sbx_update() -> Callable[[], None]:
 def update_flop(agent: EnsembleSAC) -> float:
     """Of the matrix products in an average update. A pass costs 2 FLOP a weight and row."""
     actor, critics = (
-        2 * PAPER.batch_size * sum(weight.numel() for weight, _ in part.net.layers)
-        for part in (agent.actor, agent.critic)
+        2 * PAPER.batch_size * sum(weight.numel() for weight, _ in net.layers)
+        for net in (agent.policy.actor.net, agent.policy.critic.net)
     )
     # The target's two passes, then the critics' one forward and two back. The actor's step has three
     # passes of its own, and goes forward and back through the critics.
@@ -76,7 +76,7 @@ def main() -> None:
     if find_spec("sbx"):
         contenders[SBX] = _sbx_update()
     contenders |= {f"ours, {label}": _update_of(agent) for label, agent in agents.items()}
-    layer = agents["float32"].critic.net.layers[1][0].detach()
+    layer = agents["float32"].policy.critic.net.layers[1][0].detach()
     for label in precisions if native else ["float32"]:
         operand = layer.to(getattr(torch, label))
         contenders[f"the limit, {label}"] = partial(product, operand, operand)

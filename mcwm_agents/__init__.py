@@ -5,11 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mcwm_agents.backbone import EnsembleSAC
+    from mcwm_agents.darc import DARC
+    from mcwm_agents.mbpo import MBPO
     from mcwm_agents.mcwm import MCWM
+    from mcwm_agents.rules import Rules
+    from mcwm_agents.world_model import RoutedWorldModel
 
-__all__ = ["MCWM", "EnsembleSAC"]
+__all__ = ["DARC", "MBPO", "MCWM", "EnsembleSAC", "RoutedWorldModel", "Rules"]
 
-_MODULES = {"EnsembleSAC": "backbone", "MCWM": "mcwm"}
+_MODULES = {
+    "DARC": "darc",
+    "EnsembleSAC": "backbone",
+    "MBPO": "mbpo",
+    "MCWM": "mcwm",
+    "RoutedWorldModel": "world_model",
+    "Rules": "rules",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -25,9 +25,9 @@ def write(location: Location, sb3_zip: io.BytesIO, agent: str, state: dict[str, 
         with archive.open(STATE, "w", force_zip64=True) as member:
             torch.save(state, member)
     if isinstance(location, str | Path):
-        write_atomically(_zip_path(Path(location)), sb3_zip.getvalue())
+        write_atomically(_zip_path(Path(location)), sb3_zip.getbuffer())
     else:
-        location.write(sb3_zip.getvalue())
+        location.write(sb3_zip.getbuffer())
 
 
 def read(location: Location, agent: str, device: torch.device) -> tuple[io.BytesIO, dict[str, Any]]:
@@ -44,6 +44,8 @@ def read(location: Location, agent: str, device: torch.device) -> tuple[io.Bytes
             # A cut file can still open, as one of the zips that torch nests inside it.
             if MANIFEST not in archive.namelist():
                 raise InputError(f"{location} is truncated, or was not saved by an MC-WM agent")
+            if damaged := archive.testzip():
+                raise InputError(f"{location} is damaged: {damaged} fails its checksum")
             manifest = json.loads(archive.read(MANIFEST))
             check_format(manifest["format_version"], FORMAT_VERSION, str(location))
             if manifest["agent"] != agent:

@@ -2,44 +2,31 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
-from mcwm_agents.errors import InputError, unknown
+from mcwm_agents.errors import InputError
+from mcwm_agents.settings import (
+    Count,
+    Fraction,
+    Integer,
+    Layers,
+    Natural,
+    NonNegative,
+    Positive,
+    Rate,
+    Real,
+    Section,
+    Share,
+)
 
-
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"expected a number, got {value}")
-    return value.item() if isinstance(value, np.generic) else value
-
-
-Integer = Annotated[int, BeforeValidator(_number)]
-Real = Annotated[float, BeforeValidator(_number)]
-Count = Annotated[Integer, Field(ge=1)]
-Natural = Annotated[Integer, Field(ge=0)]
-Positive = Annotated[Real, Field(gt=0)]
-NonNegative = Annotated[Real, Field(ge=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Rate = Annotated[Real, Field(gt=0, le=1)]
-Share = Annotated[Real, Field(gt=0, lt=1)]
-Layers = tuple[Count, ...]
 Activation = Literal["relu", "silu", "tanh", "elu"]
 Precision = Literal["auto", "float32", "bfloat16"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class NetArch(Section):
@@ -82,6 +69,7 @@ class LearnerConfig(Section):
 class EpisodesConfig(Section):
     episodes: Count
     first_seed: Natural
+    max_steps: Count = 10_000
 
     @property
     def seeds(self) -> range:
@@ -134,6 +122,9 @@ class ProximityConfig(Section):
 
 
 class ResidualConfig(FitConfig):
+    backend: Literal["sparse", "dense"] = "sparse"
+    dense_hidden: Layers = (64, 64)
+    max_features: Count = 6_000
     ridge: Positive = 0.05
     threshold: NonNegative = 0.05
     additions: AdditionsConfig = AdditionsConfig()
@@ -155,13 +146,28 @@ class SplitConfig(Section):
     def sizes(self, rows: int) -> tuple[int, int, int]:
         """How many of `rows` go to fit, selection and calibration."""
         selection, calibration = round(rows * self.selection), round(rows * self.calibration)
-        return rows - selection - calibration, selection, calibration
+        sizes = rows - selection - calibration, selection, calibration
+        if min(sizes) < 1:
+            raise InputError(
+                f"{rows} initial target rows split into {sizes} for fit, selection and calibration, "
+                "and each part needs at least one"
+            )
+        return sizes
 
 
 class RefitConfig(Section):
     every: Count = 1_000
     max_rows: Count = 50_000
     holdout_every: Annotated[Integer, Field(ge=2)] = 10
+
+    def require_holdout(self, name: str, rows: int) -> None:
+        if rows < self.holdout_every:
+            raise InputError(f"{name} ({rows}) must be {self.holdout_every} or more to hold a row out")
+
+    @model_validator(mode="after")
+    def _enough_rows(self) -> Self:
+        self.require_holdout("max_rows", self.max_rows)
+        return self
 
 
 class ConfidenceConfig(Section):
@@ -202,10 +208,26 @@ class ActorRouteConfig(Section):
         return ratio >= self.min_ratio and (self.max_ratio is None or ratio < self.max_ratio)
 
 
-class BackboneConfig(Section):
+class ClassifierConfig(Section):
+    hidden: Layers = (32,)
+    noise: NonNegative = 1.0
+    learning_rate: Positive = 3e-4
+    warm_up: Natural = 4_000
+
+
+class ProtocolConfig(Section):
+    """How target steps are spent and measured, whatever the agent."""
+
+    initial_steps: Natural = 10_000
+    learning_starts: Natural = 2_000
+    violation_key: str | None = None
+    log_every: Count = 1_000
+    validation: ValidationConfig | None = ValidationConfig()
+
+
+class BackboneConfig(ProtocolConfig):
     learning_rate: Positive | Callable[[float], float] = 3e-4
     buffer_size: Count = 1_000_000
-    learning_starts: Natural = 2_000
     batch_size: Annotated[Integer, Field(ge=2)] = 256
     tau: Rate = 0.005
     gamma: Fraction = 0.99
@@ -214,12 +236,9 @@ class BackboneConfig(Section):
     ent_coef: str | Positive = "auto_0.2"
     target_entropy: Real | Literal["auto"] = "auto"
     policy_kwargs: PolicyConfig = PolicyConfig()
-    initial_steps: Natural = 10_000
     budget: Count | None = None
     precision: Precision = "auto"
-    log_every: Count = 1_000
     learner: LearnerConfig = LearnerConfig()
-    validation: ValidationConfig | None = ValidationConfig()
     restoration: RestorationConfig | None = None
 
     @field_validator("train_freq", mode="before")
@@ -256,40 +275,39 @@ class BackboneConfig(Section):
         return self
 
 
-class MCWMConfig(BackboneConfig):
-    sim_steps: Count = 50_000
-    route: Literal["auto", "direct", "residual"] = "auto"
+class SACConfig(BackboneConfig):
+    env_is_simulator: bool = False
+
+
+class DARCConfig(BackboneConfig):
+    sim_steps: Natural | None = None
+    classifier: ClassifierConfig = ClassifierConfig()
+
+
+class DirectModelConfig(Section):
     termination: Literal["learned", "rule"] = "learned"
-    predicates: bool = True
     split: SplitConfig = SplitConfig()
     ensemble: EnsembleConfig = EnsembleConfig()
-    residual: ResidualConfig = ResidualConfig()
     termination_head: TerminationHeadConfig = TerminationHeadConfig()
     refit: RefitConfig = RefitConfig()
-    confidence: ConfidenceConfig | None = ConfidenceConfig()
+
+
+class RoutedModelConfig(DirectModelConfig):
+    route: str = "auto"
+    residual: ResidualConfig = ResidualConfig()
+
+
+class MBPOConfig(DirectModelConfig, BackboneConfig):
     imagination: ImaginationConfig = ImaginationConfig()
+
+
+class MCWMConfig(RoutedModelConfig, MBPOConfig):
+    sim_steps: Count = 50_000
+    predicates: bool = True
+    confidence: ConfidenceConfig | None = ConfidenceConfig()
     violation_cost: ViolationCostConfig | None = ViolationCostConfig()
     actor_route: ActorRouteConfig | None = ActorRouteConfig()
     restoration: RestorationConfig | None = RestorationConfig()
-
-    @model_validator(mode="after")
-    def _enough_rows(self) -> Self:
-        sizes = self.split.sizes(self.initial_steps)
-        if min(sizes) < 1:
-            raise ValueError(
-                f"initial_steps={self.initial_steps} splits into {sizes} fit, selection and calibration "
-                "rows, and each part needs at least one"
-            )
-        if self.buffer_size < self.initial_steps:
-            raise ValueError(
-                f"buffer_size ({self.buffer_size}) is below initial_steps ({self.initial_steps})"
-            )
-        for name, rows in (("sim_steps", self.sim_steps), ("refit.max_rows", self.refit.max_rows)):
-            if rows < self.refit.holdout_every:
-                raise ValueError(
-                    f"{name} ({rows}) must be {self.refit.holdout_every} or more to hold a row out"
-                )
-        return self
 
 
 # Options of SB3's SAC, each with the only value that works here.
@@ -318,35 +336,3 @@ def entropy_setting(ent_coef: str | float) -> tuple[float, bool]:
         ent_coef = BackboneConfig.model_fields["ent_coef"].default
     text = str(ent_coef)
     return float(text.removeprefix("auto_")), text.startswith("auto_")
-
-
-S = TypeVar("S", bound=Section)
-
-
-def parse(section: type[S], values: Mapping[str, Any]) -> S:
-    """Validate `values`, or raise a one-line error about the first bad one."""
-    try:
-        return section.model_validate(dict(values))
-    except ValidationError as failure:
-        error = failure.errors()[0]
-    path: list[str] = []
-    owner: type[Section] | None = section
-    for key in map(str, error["loc"]):
-        if owner is None:
-            break
-        if key not in owner.model_fields:
-            prefix = "".join(f"{part}." for part in path)
-            raise InputError(unknown("setting", prefix + key, (prefix + name for name in owner.model_fields)))
-        path.append(key)
-        annotation = owner.model_fields[key].annotation
-        kinds = (annotation, *get_args(annotation))
-        owner = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
-    if error["type"] == "value_error":
-        message = str(error["ctx"]["error"])
-    elif error["type"] == "missing":
-        message = "a value is required"
-    elif error["type"] == "model_type":
-        message = f"expected a mapping of settings, got {error['input']!r}"
-    else:
-        message = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {error['input']!r}"
-    raise InputError(f"{'.'.join(path)}: {message}" if path else message)

@@ -1,5 +1,6 @@
 """Stepping an environment outside SB3's loop: random datasets and evaluation episodes."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from typing import Any
@@ -8,20 +9,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from mcwm_agents.config import ValidationConfig
 from mcwm_agents.errors import TrainingError
 from mcwm_agents.transitions import Transitions
+from mcwm_agents.violations import ViolationSignal, add_violation, mean_violations
 
-
-def violated(info: Mapping[str, Any]) -> bool | None:
-    """Whether a step broke a constraint, or None if the environment does not say."""
-    signal = info.get("violation", info.get("cost"))
-    return None if signal is None else bool(signal > 0)
-
-
-def add_violation(count: int | None, info: Mapping[str, Any]) -> int | None:
-    """A running count that stays None until the environment gives a signal."""
-    flag = violated(info)
-    return count if flag is None else (count or 0) + flag
+DEFAULT_SIGNAL = ViolationSignal()
 
 
 def require_finite(where: str, step: int, *values: Any) -> None:
@@ -29,44 +22,68 @@ def require_finite(where: str, step: int, *values: Any) -> None:
         raise TrainingError(f"the {where} returned a non-finite observation or reward at step {step:,}")
 
 
+class Walk:
+    """Steps an environment one transition at a time, and resets it when an episode ends."""
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        self.env = env
+        # Observations are copied, since an environment may reuse its array.
+        self.obs = np.array(env.reset(seed=seed)[0]).ravel()
+
+    def step(self, action: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray, float, np.ndarray, bool]:
+        """(s, a, r, s', terminated), with flat arrays. `number` names the step in an error."""
+        obs = self.obs
+        next_obs, reward, terminated, truncated, _ = self.env.step(action.copy())
+        next_obs = np.array(next_obs).ravel()
+        require_finite("simulator", number, obs, next_obs, reward)
+        self.obs = np.array(self.env.reset()[0]).ravel() if terminated or truncated else next_obs
+        return obs, action.ravel(), np.asarray(reward, dtype=float).item(), next_obs, bool(terminated)
+
+
 def collect_random(env: gym.Env, steps: Iterable[int], seed: int, device: torch.device) -> Transitions:
     """One transition under uniform actions for each of `steps`."""
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
     # Gymnasium would give the environment the very stream that `seed` alone makes.
-    generator = np.random.default_rng([seed, 1])
-    rows = []
-    # Observations are copied, since an environment may reuse its array.
-    obs = np.array(env.reset(seed=seed)[0])
-    for step in steps:
-        action = generator.uniform(space.low, space.high).astype(space.dtype)
-        next_obs, reward, terminated, truncated, info = env.step(action.copy())
-        next_obs = np.array(next_obs)
-        require_finite("simulator", step + 1, obs, next_obs, reward)
-        rows.append((obs, action, float(reward), next_obs, terminated, bool(violated(info))))
-        obs = np.array(env.reset()[0]) if terminated or truncated else next_obs
-    obs, action, rewards, next_obs, terminals, violations = map(np.array, zip(*rows, strict=True))
-    return Transitions.of(obs, action, rewards, next_obs, terminals, violations, device)
+    generator, walk = np.random.default_rng([seed, 1]), Walk(env, seed)
+    rows = [
+        walk.step(generator.uniform(space.low, space.high, space.shape).astype(space.dtype), step + 1)
+        for step in steps
+    ]
+    obs, action, reward, next_obs, terminated = map(np.array, zip(*rows, strict=True))
+    return Transitions.of(obs, action, reward, next_obs, terminated, device=device)
 
 
 def evaluate(
     act: Callable[[np.ndarray], np.ndarray],
     env: gym.Env,
     seeds: Iterable[int],
-    after_step: Callable[[], None] | None = None,
+    violated: ViolationSignal = DEFAULT_SIGNAL,
+    max_steps: int = ValidationConfig().max_steps,
+    after_step: Callable[[bool | None], None] | None = None,
 ) -> dict[str, Any]:
-    """One episode a seed, and their means. Violations are None where the environment reports none."""
+    """One episode a seed, and their means. Violations are None where there is no signal.
+
+    `max_steps` ends the episodes of an environment that has no time limit.
+    """
+    limit = (env.spec and env.spec.max_episode_steps) or max_steps
     episodes: list[dict[str, Any]] = []
     for seed in seeds:
         obs, _ = env.reset(seed=seed)
         total, violations, length, done = 0.0, None, 0, False
-        while not done:
+        while not done and length < limit:
             obs, reward, terminated, truncated, info = env.step(act(obs))
-            total, violations, length = total + float(reward), add_violation(violations, info), length + 1
+            length, done = length + 1, terminated or truncated
             require_finite(f"evaluation episode of seed {seed}", length, obs, reward)
-            done = terminated or truncated
+            flag = violated(info, obs)
+            total, violations = (
+                total + np.asarray(reward, dtype=float).item(),
+                add_violation(violations, flag),
+            )
             if after_step is not None:
-                after_step()
+                after_step(flag)
+        if not done:
+            warnings.warn(f"the env has no time limit: episodes are cut at max_steps={limit:,}", stacklevel=1)
         episodes.append({"seed": seed, "return": total, "violations": violations, "length": length})
     return {
         "return_mean": fmean(episode["return"] for episode in episodes),
@@ -74,11 +91,6 @@ def evaluate(
         "length_mean": fmean(episode["length"] for episode in episodes),
         "episodes": episodes,
     }
-
-
-def mean_violations(counts: list[int | None]) -> float | None:
-    # An environment may put the key in `info` only on violating steps.
-    return fmean(count or 0 for count in counts) if any(count is not None for count in counts) else None
 
 
 def steps_taken(result: Mapping[str, Any]) -> int:

@@ -1,6 +1,7 @@
 """Failures whose message is meant for the user. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -8,8 +9,29 @@ class InputError(ValueError):
     """An argument, a file or an environment that cannot be used."""
 
 
+class Busy(InputError):
+    """Another process holds a folder."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__()
+        self.signal = signal
+
+
 class TrainingError(RuntimeError):
     """Training met values it cannot go on from."""
+
+
+@contextmanager
+def naming_step(step: int) -> Iterator[None]:
+    """For code that knows nothing of the run's steps."""
+    try:
+        yield
+    except TrainingError as error:
+        raise TrainingError(f"after training step {step:,}, {error}") from error
 
 
 def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str] | None = None) -> str:
@@ -23,3 +45,9 @@ def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str
 def check_format(found: object, current: int, what: str) -> None:
     if found not in range(1, current + 1):
         raise InputError(f"{what} has format version {found!r}, and this release reads up to {current}")
+
+
+def one_line(value: object, at_most: int = 200) -> str:
+    """Another library's message or object, short enough for an error of one line."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= at_most else f"{text[: at_most - 3]}..."

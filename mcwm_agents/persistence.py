@@ -4,13 +4,16 @@ import io
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import DummyVecEnv
 
-from mcwm_agents import archive, pair
-from mcwm_agents.config import BackboneConfig, PolicyConfig, parse, without_fixed_options
+from mcwm_agents import archive, episode_state, pair
+from mcwm_agents.config import BackboneConfig, PolicyConfig, without_fixed_options
 from mcwm_agents.errors import InputError, unknown
+from mcwm_agents.settings import parse
 from mcwm_agents.state import restore, snapshot
 
 
@@ -27,13 +30,21 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
     _load_arguments: ClassVar[tuple[str, ...]] = (
         "action_noise",
         "eval_env",
+        "rules",
         "seed",
         "tensorboard_log",
         "verbose",
     )
 
+    @property
+    def _env_is_simulator(self) -> bool:
+        """If so, a second env from the same id or factory is no target to validate on."""
+        return getattr(self, "env_is_simulator", False)
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *self.saved, *self._rebuilt, "eval_env"]
+        # An id can be made again. A live environment or a factory is the caller's to pass to `load`.
+        envs = ["eval_env"] if isinstance(getattr(self, "sim_env", None), str) else ["eval_env", "sim_env"]
+        return [*super()._excluded_save_params(), *self.saved, *self._rebuilt, *envs]
 
     def save(
         self,
@@ -46,6 +57,7 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
         sb3_zip = io.BytesIO()
         super().save(sb3_zip, exclude, set(include or ()) - set(self.saved))
         state = snapshot(self) | dict.fromkeys(exclude & {"replay_buffer"})
+        state["_env_is_simulator"] = self._env_is_simulator
         archive.write(path, sb3_zip, self._kind, state)
 
     @classmethod
@@ -68,8 +80,21 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
             # SB3 compares these with the stored ones, which are spelt out in full.
             kwargs["policy_kwargs"] = parse(PolicyConfig, kwargs["policy_kwargs"]).model_dump(mode="json")
         sb3_zip, state = archive.read(path, cls._kind, get_device(device))
-        env, kwargs["eval_env"] = pair.open_target(env, kwargs.get("eval_env"))
+        env, twin = pair.open_target(env, kwargs.get("eval_env"))
+        if not state.get("_env_is_simulator"):
+            kwargs["eval_env"] = twin
         model = super().load(sb3_zip, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         restore(model, state)
         model.set_random_seed(kwargs.get("seed"))
         return model
+
+    def _episode_state(self) -> dict[str, Any] | None:
+        """The episodes in progress, which `save` leaves out, or None if they cannot be put back exactly."""
+        state = episode_state.capture(self.env.envs[0]) if isinstance(self.env, DummyVecEnv) else None
+        return state and {"env": state, "obs": np.asarray(self._last_obs).tolist()}
+
+    def _resume_episode(self, state: dict[str, Any]) -> None:
+        assert isinstance(self.env, DummyVecEnv)
+        self.env.reset()
+        episode_state.restore(self.env.envs[0], state["env"])
+        self._last_obs = np.array(state["obs"], dtype=self.observation_space.dtype)

@@ -20,7 +20,10 @@ class Phases:
         try:
             yield
         finally:
-            self.seconds[phase] = self.seconds.get(phase, 0.0) + time.perf_counter() - start
+            self.add(phase, time.perf_counter() - start)
+
+    def add(self, phase: str, seconds: float) -> None:
+        self.seconds[phase] = self.seconds.get(phase, 0.0) + seconds
 
     def track(self, steps: range, label: str) -> Iterable[int]:
         return track(steps, label, transient=True) if self.show_bars else steps

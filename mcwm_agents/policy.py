@@ -11,11 +11,14 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
 from mcwm_agents.actor_critic import ActionBounds, Actor, Critics
-from mcwm_agents.config import PolicyConfig, parse
+from mcwm_agents.config import PolicyConfig
+from mcwm_agents.settings import parse
 from mcwm_agents.streams import Streams
 
 
 class EnsembleSACPolicy(BasePolicy):
+    action_space: spaces.Box
+
     def __init__(
         self,
         observation_space: spaces.Box,
@@ -27,8 +30,8 @@ class EnsembleSACPolicy(BasePolicy):
         super().__init__(observation_space, action_space, squash_output=True)
         self.config = parse(PolicyConfig, policy_kwargs)
         streams = streams or Streams(0)
-        (obs_size,), (action_size,) = observation_space.shape, action_space.shape
-        bounds = ActionBounds(action_space.low, action_space.high)
+        obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        bounds = ActionBounds(action_space.low.ravel(), action_space.high.ravel())
         self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype)
         self.critic = Critics(obs_size, action_size, self.config, streams["critic weights"], dtype)
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
@@ -40,12 +43,20 @@ class EnsembleSACPolicy(BasePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         assert isinstance(observation, Tensor)
-        return self.actor.act(observation.float(), None if deterministic else self._generator)
+        rows = observation.float().reshape(len(observation), -1)
+        return self.actor.act(rows, None if deterministic else self._generator)
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        """Unlike SB3's, always a member of the action space: rounding can carry an action past a bound."""
+        space = self.action_space
+        return np.clip(super().unscale_action(scaled_action), space.low, space.high).astype(space.dtype)
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         """The deterministic action, which validation and the test use: `predict` without its checks."""
-        row = torch.tensor(obs[None], dtype=torch.float32, device=self.actor.bounds.centre.device)
-        return self.unscale_action(self.actor.act(row)[0].cpu().numpy())
+        row = torch.tensor(
+            np.reshape(obs, (1, -1)), dtype=torch.float32, device=self.actor.bounds.centre.device
+        )
+        return self.unscale_action(self.actor.act(row).cpu().numpy().reshape(self.action_space.shape))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {

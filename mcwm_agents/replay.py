@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from mcwm_agents.episodes import violated
+from mcwm_agents.memory import require_memory
 from mcwm_agents.transitions import Transitions
 
 COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "violations")
@@ -19,23 +19,35 @@ class Replay(ReplayBuffer):
     def __init__(
         self, size: int, observation_space: spaces.Box, action_space: spaces.Box, device: torch.device
     ) -> None:
-        # Every network reads float32, so more would only take memory.
-        super().__init__(size, spaces.Box(-np.inf, np.inf, observation_space.shape), action_space, device)
+        obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        require_memory(f"buffer_size={size:,}", size, obs_size, action_size)
+        # Every network reads flat float32 rows, so more would only take memory.
+        super().__init__(size, spaces.Box(-np.inf, np.inf, (obs_size,)), action_space, device)
         self.violations = np.zeros_like(self.rewards)
-        self._centre = (action_space.high + action_space.low) / 2
-        self._radius = (action_space.high - action_space.low) / 2
+        self._centre = ((action_space.high + action_space.low) / 2).ravel()
+        self._radius = ((action_space.high - action_space.low) / 2).ravel()
 
-    def add(
-        self,
-        obs: np.ndarray,
-        next_obs: np.ndarray,
-        action: np.ndarray,
-        reward: np.ndarray,
-        done: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        self.violations[self.pos] = bool(violated(infos[0]))
-        super().add(obs, next_obs, action, reward, done, infos)
+    def add(self, obs: np.ndarray, next_obs: np.ndarray, *args: Any, **kwargs: Any) -> None:
+        self.violations[self.pos] = 0
+        super().add(np.reshape(obs, (1, -1)), np.reshape(next_obs, (1, -1)), *args, **kwargs)
+
+    def flag_last_row(self) -> None:
+        self.violations[self.pos - 1] = 1
+
+    def add_rows(self, rows: Transitions) -> None:
+        rows, end = rows[-self.buffer_size :], self.pos + len(rows)
+        index = np.arange(end - len(rows), end) % self.buffer_size
+        unit = (rows.action.cpu().numpy() - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        self.actions[index, 0], self.timeouts[index] = unit, 0
+        for column, values in (
+            (self.observations, rows.obs),
+            (self.rewards, rows.reward),
+            (self.next_observations, rows.next_obs),
+            (self.dones, rows.terminated),
+            (self.violations, rows.violation),
+        ):
+            column[index, 0] = values.cpu().numpy()
+        self.pos, self.full = end % self.buffer_size, self.full or end >= self.buffer_size
 
     def draw(self, rows: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, with replacement."""

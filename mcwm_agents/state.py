@@ -18,9 +18,9 @@ def snapshot(value: Any) -> Any:
 
 def restore(component: Any, state: dict[str, Any]) -> None:
     for name in component.saved:
-        value, stored = getattr(component, name), state[name]
+        value, stored = getattr(component, name), state.get(name)
         if value is None or stored is None:
-            # The part is switched off now, or was when it was saved.
+            # The part is switched off now, or was off or unknown when it was saved.
             continue
         if hasattr(value, "saved"):
             restore(value, stored)

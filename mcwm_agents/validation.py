@@ -1,13 +1,17 @@
 """The validation curve, and the restoration of an earlier actor from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 from torch import Tensor, nn
 
 from mcwm_agents.config import RestorationConfig, ValidationConfig
-from mcwm_agents.episodes import steps_taken
+from mcwm_agents.episodes import evaluate, steps_taken
 from mcwm_agents.networks import copy_weights
+from mcwm_agents.phases import Phases
+from mcwm_agents.violations import ViolationSignal
 
 
 def checkpoint_to_restore(curve: Sequence[Mapping[str, Any]], rule: RestorationConfig) -> int | None:
@@ -40,6 +44,13 @@ class Validator:
         last = self.curve[-1]["online_step"] if self.curve else 0
         checkpoints = self.config.checkpoints
         return online_step * checkpoints // horizon > last * checkpoints // horizon
+
+    def play(
+        self, act: Callable[[np.ndarray], np.ndarray], env: gym.Env, violated: ViolationSignal, phases: Phases
+    ) -> dict[str, Any]:
+        with phases.timed("validation"):
+            seeds = phases.track(self.config.seeds, "Validating")
+            return evaluate(act, env, seeds, violated, self.config.max_steps)
 
     def record(self, result: Mapping[str, Any], actor: nn.Module, online_step: int, train_steps: int) -> None:
         self.steps += steps_taken(result)

@@ -25,6 +25,7 @@ STOCK_ARGUMENTS = (
     "visual_options",
     "reset_noise_scale",
 )
+WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
 class Task(MujocoEnv, EzPickle):
@@ -62,6 +63,19 @@ class Task(MujocoEnv, EzPickle):
         if self._hit_wall():
             reward, cause, terminated = 0.0, "wall", True
         return obs, reward - penalty, terminated, False, info | _diagnostics(cause, penalty)
+
+    def _snapshot(self) -> dict[str, Any]:
+        """The episode in progress, as plain data. `qpos` and `qvel` alone would not repeat it exactly."""
+        physics = np.empty(mujoco.mj_stateSize(self.model, WHOLE_STATE))
+        mujoco.mj_getState(self.model, self.data, physics, WHOLE_STATE)
+        # Ant's next reward reads `xpos`, which lags `qpos` and so cannot be computed again.
+        generator = self.np_random.bit_generator.state
+        return {"physics": physics.tolist(), "xpos": self.data.xpos.tolist(), "generator": generator}
+
+    def _restore(self, snapshot: dict[str, Any]) -> None:
+        mujoco.mj_setState(self.model, self.data, np.array(snapshot["physics"]), WHOLE_STATE)
+        self.data.xpos[:] = snapshot["xpos"]
+        self.np_random.bit_generator.state = snapshot["generator"]
 
     def _hit_wall(self) -> bool:
         return False

@@ -178,9 +178,11 @@ def with_spaces(**spaces):
     [
         ({"env": DummyVecEnv([Slider, Slider])}, "n_envs=2"),
         ({"env": VecNormalize(DummyVecEnv([Slider]))}, "VecNormalize"),
-        ({"env": "CartPole-v1"}, "action space must be a one-dimensional Box"),
+        ({"env": "CartPole-v1"}, "action space must be a Box"),
         ({"env": with_spaces(action_space=gym.spaces.Box(0, np.inf, (1,)))}, "bounded"),
-        ({"env": with_spaces(observation_space=gym.spaces.Box(0, 1, (2, 2)))}, "observation space"),
+        ({"env": with_spaces(observation_space=gym.spaces.Dict(x=gym.spaces.Discrete(2)))}, "not Dict"),
+        ({"env": with_spaces(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8))}, "an image"),
+        ({"seed": "zero"}, "seed"),
         ({"env": "MCWM/AntBrokn-v5"}, "did you mean 'MCWM/AntBroken-v5'"),
         ({"env": None}, "needs an env"),
         ({"n_steps": 3}, "n_steps=3"),
@@ -220,7 +222,9 @@ def test_the_training_env_cannot_serve_twice(role):
         tiny_mcwm(env, **{role: env})
 
 
-def test_a_budget_that_never_trains_is_announced():
+def test_a_budget_that_never_trains_is_refused_or_announced():
+    with pytest.raises(InputError, match="59 steps end within the initial phase of 60"):
+        tiny_sac().learn(59)
     with pytest.warns(UserWarning, match="will not be trained"):
         assert tiny_sac().learn(69)._n_updates == 0
 

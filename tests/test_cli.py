@@ -8,33 +8,15 @@ from pathlib import Path
 import imageio.v2 as imageio
 import pytest
 from ruamel.yaml import YAML
+from runs import TOY, WALKER, results, summary, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import HORIZON, TINY, TINY_BACKBONE
+from toys import HORIZON, TINY_BACKBONE
 
 from mcwm_agents import MCWM
-from mcwm_agents.zoo import records
 from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.provenance import fingerprint
 
-WALKER = "MCWM/WalkerFriction-v5"
-TOY = ["--env", "Toy/Slider-v0", "--sim-env", "Toy/SliderSim-v0"]
-
-
-def tiny(settings=TINY):
-    pairs = [f"{key}:{json.dumps(value)}" for key, value in settings.items()]
-    return ["-n", "120", "--hyperparams", *pairs, "test.episodes:3"]
-
-
-def summary(folder):
-    return json.loads(Path(folder, "summary.json").read_text())
-
-
-def results(folder):
-    return {key: value for key, value in summary(folder).items() if key not in ("timing", "peak_memory_mb")}
-
-
-@pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 @pytest.fixture(scope="module")
@@ -161,7 +143,8 @@ def test_a_method_without_routing_on_an_env_without_violations(capsys):
 def test_a_run_that_fails_keeps_its_real_steps(capsys):
     assert main(["train", *TOY, "--env-kwargs", "nan_at:90", "--run-dir", "r", *tiny()]) == 1
     error = capsys.readouterr().err
-    assert "at step 90" in error and "unfinished.zip" in error
+    assert "at step 90" in error and "checkpoint of step 79 is kept" in error
+    assert MCWM.load("r/checkpoint.zip").replay_buffer.size() == 79
     assert MCWM.load("r/unfinished.zip").replay_buffer.size() == 89
     assert not Path("r/summary.json").exists()
 
@@ -190,6 +173,26 @@ def test_a_run_that_fails_keeps_its_real_steps(capsys):
         (f"--env {WALKER} --conf-file missing.yml", "cannot read missing.yml"),
         (f"--env {WALKER} --device tpu", "cannot use device 'tpu'"),
         (f"--algo target_sac --env {WALKER} --route direct", "'route'"),
+        (f"--algo mbpo --env {WALKER} --sim-data x.npz", "leave out --sim-data"),
+        (f"--algo sac --env {WALKER} --target-data x.npz", "leave out --target-data"),
+        (f"--env {WALKER} --sim-data x.npz", "cannot read sim_data"),
+        (f"--env {WALKER} --sim-env x.npz", "--sim-data"),
+        (f"--env {WALKER} --resum3", "did you mean '--resume'"),
+        (f"--env {WALKER} --hyperparams buffer_size:1e12", "GB, and this machine has"),
+        (f"--env {WALKER} --hyperparams sim_steps:1e12", "sim_steps=1,000,000,000,000 needs"),
+        (f"--env {WALKER} --hyperparams route:drect", "did you mean 'direct'"),
+        (f"--env {WALKER} --hyperparams train_freq:7", "no multiple of train_freq"),
+        ("--algo darc --env Pendulum-v1", "needs a simulator"),
+        ("--algo sim_sac --env Pendulum-v1", "needs a simulator"),
+        ("--algo sac --env CartPole-v1", "action space must be a Box"),
+        ("--algo target_sac --env Blackjack-v1", "observation space must be a Box"),
+        (f"--algo tqc --env {WALKER} --hyperparams gama:0.9", "did you mean 'gamma'"),
+        (f"--algo crossq --env {WALKER} --hyperparams gamma:2", "gamma: input should be less"),
+        (f"--algo sac --env {WALKER} --hyperparams policy_kwargs.depth:2", "'depth'"),
+        (f"--algo sac --env {WALKER} -n 5000", "before the first update"),
+        (f"--algo nowhere:Agent --env {WALKER}", "cannot import"),
+        (f"--algo os:getpid --env {WALKER}", "not a Stable-Baselines3 algorithm"),
+        ("--resume --run-dir gone", "no run to resume in gone"),
         (f"--algo target_sac --env {WALKER} --sim-env {WALKER}", "uses no simulator"),
     ],
 )
@@ -221,9 +224,9 @@ def test_the_fingerprint_follows_training_code_alone(tmp_path):
     learner, console = tmp_path / "mcwm_agents/learner.py", tmp_path / "mcwm_agents/zoo/console.py"
     console.parent.mkdir(parents=True)
     learner.write_bytes(b"a = 1\n")
-    original = records.fingerprint(tmp_path)
+    original = fingerprint(tmp_path)
     console.write_text("print()")
     learner.write_bytes(b"a = 1\r\n")
-    assert records.fingerprint(tmp_path) == original
+    assert fingerprint(tmp_path) == original
     learner.write_bytes(b"a = 2\n")
-    assert records.fingerprint(tmp_path) != original
+    assert fingerprint(tmp_path) != original

@@ -1,10 +1,9 @@
 import pytest
 
-import mcwm_agents
 import mcwm_envs
 from mcwm_agents.errors import InputError
 from mcwm_agents.zoo import ALGORITHMS, cli, configs
-from mcwm_agents.zoo.agents import build_agent
+from mcwm_agents.zoo.agents import build_entrant
 
 ANT = "MCWM/AntBroken-v5"
 
@@ -13,24 +12,42 @@ def resolve(*arguments):
     return configs.from_arguments(cli._parser().parse_args(["train", *map(str, arguments)]))
 
 
+def build_agent(config):
+    entrant = build_entrant(config)
+    return entrant.model, entrant.config
+
+
 def from_file(tmp_path, content, *arguments):
     path = tmp_path / "mine.yml"
     path.write_bytes(content.encode())
     return resolve("--env", ANT, "--conf-file", path, *arguments)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ["mcwm", "mbpo", "darc", "target_sac"])
 @pytest.mark.parametrize("task", mcwm_envs.TASKS)
-def test_the_packaged_config_is_the_bare_constructor_at_the_papers_budget(algo, task):
-    agent, config = build_agent(resolve("--algo", algo, "--env", task))
-    assert agent.config == getattr(mcwm_agents, ALGORITHMS[algo])("MlpPolicy", task).config
-    assert (config.n_timesteps, config.test.seeds) == (50_000, range(20_000, 20_020))
+def test_the_packaged_config_is_the_bare_constructor(algo, task):
+    agent, _ = build_agent(resolve("--algo", algo, "--env", task))
+    assert agent.config == type(agent)("MlpPolicy", task).config
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_quick_reaches_the_online_phase(algo):
-    agent, config = build_agent(resolve("--algo", algo, "--env", ANT, "--quick"))
-    assert agent.initial_steps + agent.learning_starts + 1_000 < config.n_timesteps < 50_000
+def test_every_method_has_the_papers_budget_and_a_quick_one_that_learns(algo):
+    full, quick = (build_agent(resolve("--algo", algo, "--env", ANT, *flag))[1] for flag in ([], ["--quick"]))
+    assert (full.n_timesteps, full.test.seeds) == (50_000, range(20_000, 20_020))
+    assert full.hyperparams["initial_steps"] == (0 if algo == "sim_sac" else 10_000)
+    assert full.hyperparams["learning_starts"] == 2_000
+    assert (
+        quick.hyperparams["initial_steps"] + quick.hyperparams["learning_starts"] + 1_000 < quick.n_timesteps
+    )
+    assert build_agent(full)[1] == full
+
+
+def test_the_residual_core_is_mcwm_less_four_mechanisms():
+    full, core = (
+        build_agent(resolve("--algo", a, "--env", ANT))[1].hyperparams for a in ("mcwm", "residual_core")
+    )
+    changed = {name: value for name, value in core.items() if value != full[name]}
+    assert changed == {"route": "residual", "violation_cost": None, "actor_route": None, "restoration": None}
 
 
 def test_later_layers_win(tmp_path):

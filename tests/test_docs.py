@@ -4,15 +4,11 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from mcwm_agents.config import FitConfig, MCWMConfig
+from mcwm_agents.config import DARCConfig, FitConfig, MCWMConfig, SACConfig
+from mcwm_agents.zoo.notation import leaves
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def leaves(settings, prefix=""):
-    for name, value in settings.items():
-        yield from leaves(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def test_every_setting_is_documented_with_its_default():
@@ -23,7 +19,8 @@ def test_every_setting_is_documented_with_its_default():
     for section in ("residual", "termination_head"):
         for name in FitConfig.model_fields:
             documented.setdefault(f"{section}.{name}", documented[f"ensemble.{name}"])
-    assert documented == dict(leaves(MCWMConfig().model_dump(mode="json")))
+    defaults = [config().model_dump(mode="json") for config in (SACConfig, DARCConfig, MCWMConfig)]
+    assert documented == dict(leaves(defaults[0] | defaults[1] | defaults[2]))
 
 
 def test_links_lead_somewhere():

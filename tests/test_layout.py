@@ -9,8 +9,20 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-AGENTS = {"archive", "backbone", "mcwm", "pair", "persistence", "policy", "replay"}
-COMPONENTS = {"actor_critic", "episodes", "imagination", "learner", "models", "trust", "validation"}
+AGENTS = {
+    "archive",
+    "backbone",
+    "darc",
+    "episode_state",
+    "mbpo",
+    "mcwm",
+    "pair",
+    "persistence",
+    "policy",
+    "replay",
+}
+COMPONENTS = {"actor_critic", "domain_classifier", "episodes", "imagination", "learner", "models", "trust"}
+COMPONENTS |= {"validation", "world_model"}
 
 
 def level(module):

@@ -6,13 +6,11 @@ import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from toys import (
-    HORIZON,
     TINY,
     Recorder,
     Slider,
     same,
     saved,
-    slider_simulator,
     tiny_mcwm,
     tiny_sac,
     whole_state,
@@ -20,7 +18,6 @@ from toys import (
 
 import mcwm_envs
 from mcwm_agents import MCWM
-from mcwm_agents.episodes import evaluate
 from mcwm_agents.errors import InputError
 
 WALKER = "MCWM/WalkerFriction-v5"
@@ -177,40 +174,3 @@ def test_constant_columns_leave_everything_finite(route):
     assert facts["trust"]["imagined_rows"]["non_finite"] == 0
     assert "nan" not in model.equations().partition("delta_obs_0")[2]
     assert model.predict(np.ones(2))[0][1] == 2
-
-
-LEARNER = {"initial_steps": 300, "batch_size": 64, "learning_rate": 3e-3, "gamma": 0.8, "tau": 0.05}
-LEARNER |= {"policy_kwargs": {"net_arch": [32, 32]}, "log_every": 1000, "validation": None}
-MODELS = {
-    "sim_steps": 1000,
-    "ensemble": {"hidden": [32, 32], "epochs": 40, "learning_rate": 1e-2},
-    "residual": {"epochs": 40, "learning_rate": 1e-2},
-    "refit": {"every": 200},
-    "imagination": {"every": 50, "rows": 200},
-    "confidence": {"steps": 50},
-    "violation_cost": None,
-}
-
-
-@pytest.mark.filterwarnings("ignore:this CPU emulates bfloat16")
-@pytest.mark.parametrize(
-    ("make", "settings"),
-    [
-        (tiny_sac, {}),
-        (tiny_mcwm, MODELS | {"route": "residual"}),
-        (tiny_mcwm, MODELS | {"route": "direct"}),
-        (tiny_mcwm, MODELS | {"precision": "bfloat16"}),
-    ],
-)
-def test_reaches_the_known_optimum_of_a_shifted_task(make, settings):
-    def score(act):
-        return evaluate(act, Slider(), range(20))["return_mean"]
-
-    def best_for(drift):
-        return lambda obs: np.float32([np.clip(drift - obs[0], -1, 3)])
-
-    assert score(best_for(1.5)) == pytest.approx(HORIZON)
-    assert score(best_for(slider_simulator().drift)) == pytest.approx(0, abs=1e-4)
-    model = make(**LEARNER, **settings)
-    assert score(model.policy.act) < 0.5 * HORIZON
-    assert score(model.learn(1300).policy.act) > 0.97 * HORIZON

@@ -13,7 +13,7 @@ from mcwm_agents.config import ProximityConfig, ResidualConfig
 from mcwm_agents.errors import InputError
 from mcwm_agents.models.features import FeatureLibrary
 from mcwm_agents.models.proximity import proximity_weights
-from mcwm_agents.models.residual import Residual
+from mcwm_agents.models.residual import DenseResidual, SparseResidual
 from mcwm_agents.models.sparse import SparseCorrection
 
 NAMES = ["p", "q"], ["u"]
@@ -37,7 +37,7 @@ def polynomial(p, q, u):
 
 
 def fitted(dynamics, holdout_dynamics=None, **settings):
-    residual = Residual(Known(simulator), 2, 1, ResidualConfig(**{"epochs": 3} | settings), generator())
+    residual = SparseResidual(Known(simulator), 2, 1, ResidualConfig(**{"epochs": 3} | settings), generator())
     residual.fit(dataset(dynamics, 2000), dataset(holdout_dynamics or dynamics, 300, seed=1))
     return residual
 
@@ -62,7 +62,7 @@ def test_recovers_a_planted_polynomial_shift():
     ]
     assert additions(residual) == 0
     # 4 coefficients, and g with 4 inputs, 32 units and 2 outputs.
-    assert residual.state_parameters() == 4 + (4 * 32 + 32) + (32 * 2 + 2)
+    assert residual.describe([*NAMES[0], *NAMES[1]])["state_parameters"] == 4 + (4 * 32 + 32) + (32 * 2 + 2)
     test = dataset(shifted(polynomial), 100, seed=2)
     torch.testing.assert_close(
         residual.predict(test.obs, test.action).next_obs, test.next_obs, atol=0.01, rtol=0
@@ -120,7 +120,7 @@ def test_an_addition_is_refused_for_a_large_coefficient_or_no_gain_on_the_select
 
 def test_the_remainder_starts_at_zero_and_sees_active_features_alone():
     rows = dataset(simulator, 50)
-    fresh = Residual(Known(simulator), 2, 1, ResidualConfig(), generator())
+    fresh = SparseResidual(Known(simulator), 2, 1, ResidualConfig(), generator())
     assert torch.equal(fresh.predict(rows.obs, rows.action).next_obs, rows.next_obs)
 
     residual = fitted(shifted(lambda p, q, u: (p + 0.02 * u, 0 * p)))
@@ -168,8 +168,8 @@ def test_a_simulator_that_is_right_needs_no_terms():
 
 
 def test_a_library_too_large_is_refused():
-    with pytest.raises(InputError, match="348 observations and 17 actions"):
-        SparseCorrection(348, 17, ResidualConfig())
+    with pytest.raises(InputError, match=r"3,000 observations and 17 actions .* 'dense'"):
+        SparseCorrection(3_000, 17, ResidualConfig())
 
 
 @given(st.integers(2, 30), st.integers(1, 30), st.integers(2, 9), st.integers(0, 99))
@@ -185,3 +185,34 @@ def test_proximity_weights_follow_the_formula(rows, recent, neighbours, seed):
 
 def test_identical_states_all_weigh_one():
     assert proximity_weights(torch.ones(5, 2), ProximityConfig()).tolist() == [1] * 5
+
+
+def test_the_dense_back_end_learns_the_gap_and_counts_its_parameters():
+    dynamics = shifted(polynomial)
+    residual = DenseResidual(
+        Known(simulator), 2, 1, ResidualConfig(epochs=40, learning_rate=1e-2), generator()
+    )
+    residual.fit(dataset(dynamics, 2000), dataset(dynamics, 300, seed=1))
+    rows = dataset(dynamics, 300, seed=2)
+    assert (residual.predict(rows.obs, rows.action).next_obs - rows.next_obs).square().mean() < 1e-3
+    assert residual.describe([]) == {"state_parameters": 4 * 64 + 65 * 64 + 65 * 2}
+
+
+@pytest.mark.parametrize(
+    ("obs_size", "size", "left_out"),
+    [
+        (17, 35 * 36 // 2 + 8 * 17, []),
+        (348, 1 + 2 * 365 + 8 * 348, ["cross products"]),
+        (2_000, 1 + 2 * 2_017, ["cross products", "additions"]),
+    ],
+)
+def test_a_wide_library_sheds_terms(obs_size, size, left_out):
+    library = SparseCorrection(obs_size, 17, ResidualConfig()).library
+    assert (library.size, library.left_out) == (size, left_out)
+
+
+def test_a_library_without_cross_products_still_finds_the_rest():
+    residual = fitted(shifted(lambda p, q, u: (0.3 - 0.8 * q, 2 * p**2 + 0.5 * u)), max_features=23)
+    assert residual.sparse.library.left_out == ["cross products"]
+    expected = [{"1": 0.3, "q": -0.8}, {"u": 0.5, "p**2": 2}]
+    assert terms(residual) == [pytest.approx(coefficients, abs=1e-3) for coefficients in expected]

@@ -36,7 +36,7 @@ def fit(simulator, target, epochs=2, **settings):
     ensemble = {"hidden": (32, 32), "epochs": epochs, "learning_rate": 1e-2, "refit_epochs": 1}
     residual = {"epochs": epochs, "refit_epochs": 1}
     config = MCWMConfig(ensemble=ensemble, residual=residual, **settings)
-    world = routed.RoutedWorldModel(2, 1, config, Streams(0))
+    world = routed.Router(2, 1, config, Streams(0))
     world.fit(dataset(simulator, 4000, seed=1), target, Phases())
     return world
 

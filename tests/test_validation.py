@@ -1,7 +1,7 @@
 import pytest
 from toys import HORIZON, Slider, same, tiny_mcwm, tiny_sac
 
-from mcwm_agents import episodes
+from mcwm_agents import episodes, validation
 from mcwm_agents.config import RestorationConfig
 from mcwm_agents.networks import copy_weights
 from mcwm_agents.validation import checkpoint_to_restore
@@ -67,11 +67,11 @@ def test_validation_leaves_training_as_it_was():
 def test_only_mcwm_restores_its_best_actor_and_can_then_go_on(make, restored_from, monkeypatch):
     model, actors, returns = make(validation={"checkpoints": 4}), [], iter([1.0, 9.0, 5.0, 2.0])
 
-    def scripted(act, env, seeds):
+    def scripted(*args):
         actors.append(copy_weights(model.actor))
         return {"return_mean": next(returns, 99.0), "violations_mean": 0.0, "episodes": []}
 
-    monkeypatch.setattr(episodes, "evaluate", scripted)
+    monkeypatch.setattr(validation, "evaluate", scripted)
     model.learn(100)
     assert model.diagnostics()["restored_from"] == restored_from
     assert not same(actors[1], actors[3])

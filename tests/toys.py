@@ -9,11 +9,11 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.logger import KVWriter, Logger
 
-from mcwm_agents import MCWM, EnsembleSAC
+from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC
 from mcwm_agents.models.base import Prediction
 from mcwm_agents.state import snapshot
 from mcwm_agents.transitions import Transitions
-from mcwm_agents.zoo.configs import merge
+from mcwm_agents.zoo.notation import merge
 
 HORIZON = 10
 
@@ -82,6 +82,29 @@ def tiny_mcwm(env=Slider, **settings):
 
 def tiny_sac(env=Slider, **settings):
     return EnsembleSAC("MlpPolicy", env, **merge(TINY_BACKBONE | {"seed": 0, "device": "cpu"}, settings))
+
+
+def tiny_mbpo(env=Slider, **settings):
+    models = {name: TINY[name] for name in ("ensemble", "termination_head", "refit", "imagination")}
+    return MBPO("MlpPolicy", env, **merge(TINY_BACKBONE | models | {"seed": 0, "device": "cpu"}, settings))
+
+
+def tiny_darc(env=Slider, **settings):
+    own = {"seed": 0, "device": "cpu", "sim_env": slider_simulator, "classifier": {"warm_up": 5}}
+    return DARC("MlpPolicy", env, **merge(TINY_BACKBONE | own, settings))
+
+
+def logged(env, rows, seed=0):
+    """Uniform steps of `env`, as the arrays of an .npz file."""
+    env.action_space.seed(seed)
+    obs, steps = env.reset(seed=seed)[0], []
+    for _ in range(rows):
+        action = env.action_space.sample()
+        next_obs, reward, terminated, truncated, info = env.step(action)
+        steps.append((obs, action, reward, next_obs, terminated, info.get("cost", 0)))
+        obs = env.reset()[0] if terminated or truncated else next_obs
+    names = ("observations", "actions", "rewards", "next_observations", "terminals", "costs")
+    return dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
 
 
 def saved(model, **kwargs):

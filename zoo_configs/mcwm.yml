@@ -9,6 +9,7 @@ default:
 
 quick:
   n_timesteps: 6_000
+  checkpoint_seconds: 10
   initial_steps: 2_000
   sim_steps: 5_000
   learning_starts: 250

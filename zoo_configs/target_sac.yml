@@ -7,6 +7,7 @@ default:
 
 quick:
   n_timesteps: 6_000
+  checkpoint_seconds: 10
   initial_steps: 2_000
   learning_starts: 250
   learning_rate: 1e-3

@@ -1,10 +1,12 @@
 """What a candidate world model must offer."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from mcwm_agents.errors import InputError
 from mcwm_agents.transitions import Transitions, joint
 
 
@@ -21,13 +23,26 @@ class Predictor(Protocol):
 
 
 class WorldModel(Predictor, Protocol):
+    def fit(self, train: Transitions, holdout: Transitions) -> None:
+        """The first fit, on the initial target rows."""
+
     def refit(self, train: Transitions, holdout: Transitions) -> None:
         """Go on from the present weights. `holdout` is for stopping early."""
 
 
+CandidateFactory = Callable[[int, int, torch.Generator], WorldModel]
+"""Makes a user's candidate, an `nn.Module`, from the observation size, the action size and its own stream."""
+
+
+@torch.no_grad()
 def mean_outcome(model: Predictor, rows: Transitions) -> Tensor:
     """ẑ = [ŝ'; r̂]."""
     next_obs, reward, _ = model.predict(rows.obs, rows.action)
+    if (next_obs.shape, reward.shape) != (rows.next_obs.shape, rows.reward.shape):
+        raise InputError(
+            f"{type(model).__name__}.predict gave shapes {tuple(next_obs.shape)} and {tuple(reward.shape)}, "
+            f"expected {tuple(rows.next_obs.shape)} and {tuple(rows.reward.shape)}"
+        )
     return joint(next_obs, reward)
 
 

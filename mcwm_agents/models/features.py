@@ -1,5 +1,6 @@
 """The feature library of the sparse correction, in a fixed order."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -9,14 +10,14 @@ from torch import Tensor
 class FeatureLibrary:
     """The degree-2 polynomials of x = [s; a] with a constant, then the candidate additions.
 
-    An addition is a function of one state coordinate. Names are Python expressions.
+    An addition is a function of one state coordinate. Names are Python expressions. A library that would
+    pass `max_size` goes without the products of two inputs, and if need be without the additions too.
     """
 
-    def __init__(self, obs_size: int, action_size: int, frequencies: Sequence[float]) -> None:
+    def __init__(
+        self, obs_size: int, action_size: int, frequencies: Sequence[float], max_size: float = math.inf
+    ) -> None:
         self.obs_size = obs_size
-        # Products of pairs from [1; x] are the constant, the linear and the quadratic terms.
-        terms = 1 + obs_size + action_size
-        self._left, self._right = torch.triu_indices(terms, terms)
         self._additions: dict[str, Callable[[Tensor], Tensor]] = {}
         for frequency in frequencies:
             argument = "{0}" if frequency == 1 else f"{frequency:.9g}*{{0}}"
@@ -24,7 +25,21 @@ class FeatureLibrary:
             self._additions[f"cos({argument})"] = _wave(torch.cos, frequency)
         self._additions["{0}*abs({0})"] = lambda s: s * s.abs()
         self._additions["{0}**3"] = lambda s: s**3
+
+        # Products of pairs from [1; x] are the constant, the linear and the quadratic terms.
+        terms, additions = 1 + obs_size + action_size, len(self._additions) * obs_size
+        self.full_size = terms * (terms + 1) // 2 + additions
+        self.left_out: list[str] = []
+        if self.full_size <= max_size:
+            self._left, self._right = torch.triu_indices(terms, terms)
+        else:
+            self.left_out.append("cross products")
+            each = torch.arange(terms)
+            self._left, self._right = torch.cat([0 * each, each[1:]]), torch.cat([each, each[1:]])
         self.polynomials = len(self._left)
+        if self.polynomials + additions > max_size:
+            self.left_out.append("additions")
+            self._additions.clear()
         self.size = self.polynomials + len(self._additions) * obs_size
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -13,8 +13,6 @@ from mcwm_agents.models.features import FeatureLibrary
 from mcwm_agents.networks import CONSTANT_BELOW, column_scale
 
 CHUNK_ROWS = 4_096
-# The dense fit takes memory as rows × features and time as features³.
-MAX_FEATURES = 6_000
 
 
 class SparseCorrection(nn.Module):
@@ -28,12 +26,15 @@ class SparseCorrection(nn.Module):
     def __init__(self, obs_size: int, action_size: int, config: ResidualConfig) -> None:
         super().__init__()
         self.config = config
-        self.library = FeatureLibrary(obs_size, action_size, config.additions.frequencies)
+        # A fit takes memory as rows × features and time as features³, hence the cap.
+        self.library = FeatureLibrary(
+            obs_size, action_size, config.additions.frequencies, config.max_features
+        )
         size = self.library.size
-        if size > MAX_FEATURES:
+        if size > config.max_features:
             raise InputError(
-                f"{obs_size} observations and {action_size} actions make a library of {size:,} features, "
-                f"and the sparse correction handles at most {MAX_FEATURES:,}"
+                f"{obs_size:,} observations and {action_size:,} actions need at least {size:,} features, "
+                f"above residual.max_features={config.max_features:,}: set residual.backend to 'dense'"
             )
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("deployed", torch.arange(size) < self.library.polynomials)
@@ -65,11 +66,14 @@ class SparseCorrection(nn.Module):
         selection_theta = self.library(selection_x.cpu().double()) / scale
         gap, selection_gap = gap.cpu().double(), selection_gap.cpu().double()
         # Θ̃ = QR leaves every ridge solution unchanged, and gives STLSQ as many rows as features.
-        reduced = torch.linalg.qr(torch.cat([theta, gap], dim=1), mode="r").R
+        reduced_theta, reduced_gap = _triangular(theta, gap)
 
         def solve(columns: Tensor) -> tuple[Tensor, float]:
             coefficients = torch.zeros(gap.shape[1], len(columns), dtype=torch.float64)
-            design, targets = reduced[:, : len(columns)][:, columns], reduced[:, len(columns) :]
+            design, targets = reduced_theta[:, columns], reduced_gap
+            if self.library.left_out:
+                # Most of a wide library is undeployed additions, whose rows can go the same way.
+                design, targets = _triangular(design, targets)
             coefficients[:, columns] = self._stlsq(design, targets)
             return coefficients, (selection_theta @ coefficients.T - selection_gap).square().mean().item()
 
@@ -132,6 +136,11 @@ class SparseCorrection(nn.Module):
             )
             lines.append(f"delta_{name} = {' '.join(terms).removeprefix('+ ') or 0}")
         return lines
+
+
+def _triangular(design: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    reduced = torch.linalg.qr(torch.cat([design, targets], dim=1), mode="r").R
+    return reduced[:, : design.shape[1]], reduced[:, design.shape[1] :]
 
 
 def _best_correlated(theta: Tensor, remainder: Tensor, eligible: Tensor, count: int) -> Tensor:

@@ -3,34 +3,57 @@
 import argparse
 import json
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from mcwm_agents.errors import InputError, TrainingError
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.errors import Busy, InputError, TrainingError, one_line, unknown
+from mcwm_agents.zoo import ALGORITHMS, BUSY
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse prints the whole usage."""
+        self.exit(2, f"error: {message} (see --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args, strangers = _parser().parse_known_args(argv)
+    # As under `python -m`, so that `module:Name` finds a user's own envs and algorithms.
+    sys.path.append(str(Path.cwd()))
     try:
-        args.handler(args)
-    except (InputError, TrainingError, OSError) as error:
-        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        if strangers:
+            raise InputError(
+                unknown("argument", strangers[0].partition("=")[0], args.parser._option_string_actions)
+            )
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return args.handler(args) or 0
+    except (InputError, TrainingError, OSError, MemoryError) as error:
+        text = (
+            error.strerror if isinstance(error, OSError) and error.strerror and not error.filename else error
+        )
+        print(f"error: {text}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return BUSY if isinstance(error, Busy) else 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interrupt:
         print("interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 130
-    return 0
+        return 128 + getattr(interrupt, "signal", signal.SIGINT)
+
+
+def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
+    print(f"warning: {one_line(message, 400)}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mcwm", description="Train and evaluate agents on shifted tasks.")
+    parser = _Parser(prog="mcwm", description="Train and evaluate agents on shifted tasks.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     train = commands.add_parser("train", help="train and test an agent, and write a run folder")
-    train.set_defaults(handler=_train)
-    train.add_argument("--algo", help=f"{' or '.join(ALGORITHMS)} (default: mcwm)")
+    train.set_defaults(handler=_train, parser=train)
+    train.add_argument("--algo", help=f"{', '.join(ALGORITHMS)}, or module:Class (default: mcwm)")
     train.add_argument("--env", help="the target's id, such as MCWM/HalfCheetahGravity-v5")
     train.add_argument("--seed", type=int, help="the training seed (default: 0)")
     train.add_argument(
@@ -38,10 +61,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--quick", action="store_true", help="a small budget and small networks")
     train.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ALGO/ENV/seed-SEED")
+    train.add_argument("--resume", action="store_true", help="go on from the run's last checkpoint")
     train.add_argument(
         "--route", choices=("auto", "direct", "residual"), help="force the deployed world model"
     )
     train.add_argument("--sim-env", metavar="ID", help="the simulator's id (default: the task's own twin)")
+    train.add_argument("--sim-data", type=Path, metavar="NPZ", help="logged steps, in place of the simulator")
+    train.add_argument(
+        "--target-data", type=Path, metavar="NPZ", help="logged target steps, in place of the initial ones"
+    )
     for flags, text in (
         (("--env-kwargs",), "arguments of the target, and of its twin"),
         (("--sim-env-kwargs",), "arguments of the simulator"),
@@ -57,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser(
         "evaluate", help="run a trained agent's deterministic policy on its target"
     )
-    evaluate.set_defaults(handler=_evaluate)
+    evaluate.set_defaults(handler=_evaluate, parser=evaluate)
     evaluate.add_argument("run_dir", type=Path, metavar="RUN_DIR")
     evaluate.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's test")
     evaluate.add_argument("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4")
@@ -72,7 +100,7 @@ def _train(args: argparse.Namespace) -> None:
 
     from mcwm_agents.zoo import console, run
 
-    folder, summary = run.train(config, args.run_dir)
+    folder, summary = run.train(config, args.run_dir, args.resume)
     console.print_summary(summary, folder)
 
 

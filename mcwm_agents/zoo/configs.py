@@ -1,25 +1,25 @@
 """From YAML files and flags to the one configuration that describes a run."""
 
-import io
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 from pydantic import Field, field_validator
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
 
 import mcwm_envs
-from mcwm_agents.config import Count, EpisodesConfig, Natural, Section, parse
+from mcwm_agents.config import EpisodesConfig
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.settings import Count, Natural, NonNegative, Section, parse
+from mcwm_agents.zoo.algorithms import checked_name, config_name
+from mcwm_agents.zoo.notation import dump_yaml, leaves, load_yaml, merge, parse_pairs, read_yaml
 
 FORMAT_VERSION = 1
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
-RUN_KEYS = ("n_timesteps", "test")
+RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
+DATA_KEYS = ("sim_data", "target_data")
 
 
 class FinalTestConfig(EpisodesConfig):
@@ -33,57 +33,68 @@ class RunConfig(Section):
     format_version: int = FORMAT_VERSION
     algo: str
     env: str
-    seed: Natural = 0
+    # NumPy's global generator, which stock SB3 seeds, takes no more.
+    seed: Annotated[Natural, Field(lt=2**32)] = 0
     n_timesteps: Count
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     sim_env: str | None = None
     sim_env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    sim_data: str | None = None
+    target_data: str | None = None
     device: str = "cpu"
     num_threads: Count = 1
+    checkpoint_seconds: NonNegative = 60.0
     test: FinalTestConfig = FinalTestConfig()
     hyperparams: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("algo")
     @classmethod
     def _known(cls, algo: str) -> str:
-        return _known_algorithm(algo)
+        return checked_name(algo)
 
     def to_yaml(self) -> str:
-        yaml, text = _yaml(), io.StringIO()
-        yaml.default_flow_style = False
-        yaml.representer.sort_base_mapping_type_on_output = False
-        yaml.dump(self.model_dump(mode="json"), text)
-        return text.getvalue()
+        return dump_yaml(self.model_dump(mode="json"))
 
 
 def from_arguments(args: Namespace) -> RunConfig:
-    """Later layers win: the packaged config, `--conf-file`, `--hyperparams`, then the other flags."""
-    user = {} if args.conf_file is None else _read(args.conf_file)
-    if "format_version" in user:
-        check_format(user["format_version"], FORMAT_VERSION, str(args.conf_file))
-        values = user
-        if args.algo not in (None, user.get("algo")):
-            raise InputError(f"{args.conf_file} describes a run of {user.get('algo')}, not {args.algo}")
-        if args.quick:
-            values = merge(values, _as_run(_packaged(values.get("algo"))["quick"]))
-    else:
-        if args.env is None:
-            raise InputError(
-                f"--env is required: choose from {', '.join(mcwm_envs.TASKS)}, or any Gymnasium id"
-            )
-        values = {"algo": args.algo or "mcwm"}
-        _check_sections(user, args.env, args.conf_file)
-        sources = _packaged(values["algo"]), user
-        for section in ("default", args.env, *(["quick"] if args.quick else [])):
-            for source in sources:
-                values = merge(values, _as_run(source.get(section) or {}))
+    """Later layers win: the packaged config, `--conf-file`, `--hyperparams`, then the other flags.
 
-    values = merge(values, _as_run(_pairs(args.hyperparams, "--hyperparams")))
+    A run that is resumed starts from its own config, so its folder is all that need be named.
+    """
+    user = {} if args.conf_file is None else read_yaml(args.conf_file)
+    stored = args.run_dir / "config.yml" if args.resume and args.run_dir else None
+    source, values = args.conf_file, {}
+    if "format_version" in user:
+        values, user = user, {}
+    elif stored is not None and stored.is_file():
+        source, values = stored, read_yaml(stored)
+
+    if values:
+        check_format(values.get("format_version"), FORMAT_VERSION, str(source))
+        if args.algo not in (None, values.get("algo")):
+            raise InputError(
+                f"{source} describes a run of {values.get('algo')}, not {checked_name(args.algo)}"
+            )
+        packaged = {"quick": _packaged(values.get("algo"))["quick"]}
+    elif args.env is None:
+        if args.resume:
+            raise InputError(f"there is no run to resume in {args.run_dir or 'a --run-dir'}, and no --env")
+        raise InputError(f"--env is required: choose from {', '.join(mcwm_envs.TASKS)}, or any Gymnasium id")
+    else:
+        values = {"algo": args.algo or "mcwm"}
+        packaged = _packaged(values["algo"])
+    env = args.env or str(values.get("env"))
+    _check_sections(user, env, args.conf_file)
+    values = merge(values, _layered((packaged, user), env, args.quick))
+
+    values = merge(values, _as_run(parse_pairs(args.hyperparams, "--hyperparams")))
     flags = {
         **{name: getattr(args, name) for name in ("env", "seed", "sim_env", "device", "num_threads")},
-        "n_timesteps": args.n_timesteps and _load(args.n_timesteps, "-n"),
-        "env_kwargs": _pairs(args.env_kwargs, "--env-kwargs"),
-        "sim_env_kwargs": _pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
+        # Absolute, so that the run can be resumed from any folder.
+        **{name: getattr(args, name) and str(getattr(args, name).absolute()) for name in DATA_KEYS},
+        "n_timesteps": args.n_timesteps and load_yaml(args.n_timesteps, "-n"),
+        "env_kwargs": parse_pairs(args.env_kwargs, "--env-kwargs"),
+        "sim_env_kwargs": parse_pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
         "hyperparams": args.route and {"route": args.route},
     }
     return parse(
@@ -91,29 +102,34 @@ def from_arguments(args: Namespace) -> RunConfig:
     )
 
 
+def _layered(sources: Sequence[Mapping[str, Any]], env: str, quick: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for section in ("default", env, *(["quick"] if quick else [])):
+        for source in sources:
+            values = merge(values, _as_run(source.get(section) or {}))
+    return values
+
+
+def differences(stored: RunConfig, wanted: RunConfig) -> list[str]:
+    """In words, each setting that makes `wanted` another run. Settings that `stored` predates are skipped."""
+    old, new = (dict(leaves(config.model_dump(mode="json"))) for config in (stored, wanted))
+    names = [name for name in old | new if name in old or not name.startswith("hyperparams.")]
+    return [
+        f"{name.removeprefix('hyperparams.')} is {old.get(name)} there and {new.get(name)} here"
+        for name in names
+        if name != "checkpoint_seconds" and old.get(name, ...) != new.get(name, ...)
+    ]
+
+
 def read_run_config(path: Path) -> RunConfig:
-    values = _read(path)
+    values = read_yaml(path)
     check_format(values.get("format_version"), FORMAT_VERSION, str(path))
     return parse(RunConfig, values)
 
 
-def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if nested else value
-    return merged
-
-
-def _known_algorithm(algo: Any) -> str:
-    if algo not in ALGORITHMS:
-        raise InputError(unknown("algorithm", algo, ALGORITHMS))
-    return str(algo)
-
-
 def _packaged(algo: Any) -> dict[str, Any]:
-    name = f"{_known_algorithm(algo)}.yml"
-    return dict(_load(files("zoo_configs").joinpath(name).read_bytes(), name))
+    name = f"{config_name(algo)}.yml"
+    return dict(load_yaml(files("zoo_configs").joinpath(name).read_bytes(), name))
 
 
 def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) -> None:
@@ -129,47 +145,3 @@ def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) ->
 def _as_run(settings: Mapping[str, Any]) -> dict[str, Any]:
     run = {key: settings[key] for key in RUN_KEYS if key in settings}
     return run | {"hyperparams": {key: value for key, value in settings.items() if key not in RUN_KEYS}}
-
-
-def _pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
-    """`a.b:1` as `{"a": {"b": 1}}`."""
-    values: dict[str, Any] = {}
-    seen = set()
-    for pair in pairs:
-        key, colon, text = pair.partition(":")
-        if not (key and colon and text):
-            raise InputError(f"{flag} takes KEY:VALUE, got {pair!r}")
-        if key in seen:
-            raise InputError(f"{flag} gives {key!r} twice")
-        seen.add(key)
-        # RL Zoo's users write Python's None.
-        value: Any = None if text == "None" else _load(text, f"{flag} {key}")
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        values = merge(values, value)
-    return values
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        values = _load(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold a YAML mapping")
-    return values
-
-
-def _yaml() -> YAML:
-    # YAML 1.2: `3e-4` is a number, `no` is a string, and a repeated key is an error.
-    return YAML(typ="safe", pure=True)
-
-
-def _load(text: str | bytes, source: str) -> Any:
-    try:
-        return _yaml().load(text)
-    except MarkedYAMLError as error:
-        problem = str(error.problem).split(" with value")[0]
-        raise InputError(f"{source}, line {error.problem_mark.line + 1}: {problem}") from error
-    except (YAMLError, ValueError) as error:
-        raise InputError(f"{source}: {str(error).splitlines()[0]}") from error

@@ -14,7 +14,7 @@ def is_interactive() -> bool:
     return get_console().is_terminal
 
 
-def _say(text: str = "") -> None:
+def say(text: str = "") -> None:
     # Through rich, so that a line lands above the progress bars. A user's path is never markup.
     get_console().print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -33,13 +33,16 @@ def _violations(count: float | None) -> str:
     return "not measured" if count is None else f"{count:.2f}"
 
 
-def print_start(config: RunConfig, folder: Path) -> None:
-    _say(f"{config.algo} on {config.env}, seed {config.seed}, {config.n_timesteps:,} target steps")
-    _say(f"Watch it with: tensorboard --logdir {folder}")
+def print_start(config: RunConfig, folder: Path, remark: str | None) -> None:
+    domain = "simulator" if config.hyperparams.get("env_is_simulator") else "target"
+    say(f"{config.algo} on {config.env}, seed {config.seed}, {config.n_timesteps:,} {domain} steps")
+    if remark is not None:
+        say(remark)
+    say(f"Watch it with: tensorboard --logdir {folder}")
 
 
 def print_milestone(step: int, kind: str, text: str) -> None:
-    _say(f"step {step:>7,}  {kind:<10}  {text}")
+    say(f"step {step:>7,}  {kind:<10}  {text}")
 
 
 def _test_lines(test: Mapping[str, Any]) -> dict[str, str]:
@@ -54,9 +57,9 @@ def _test_lines(test: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _print_lines(title: str, lines: Mapping[str, str]) -> None:
-    _say(f"\n{title}")
+    say(f"\n{title}")
     for name, text in lines.items():
-        _say(f"  {name:<11} {text}")
+        say(f"  {name:<11} {text}")
 
 
 def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
@@ -64,18 +67,22 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
     lines |= _test_lines(summary["test"])
     if summary["restored_from"] is not None:
         lines["actor"] = f"restored from the validation at online step {summary['restored_from']:,}"
+    access = summary["access"]
+    logged = f"{access['target_logged']:,} logged, " if "target_logged" in access else ""
     lines["steps"] = (
-        "target: {target_train:,} training, {target_validation:,} validation, {target_test:,} test; "
+        "target: {logged}{target_train:,} training, {target_validation:,} validation, {target_test:,} test; "
         "simulator: {simulator:,}"
-    ).format(**summary["access"])
+    ).format(logged=logged, **access)
+    if steps := summary["provenance"].get("inexact_resumes"):
+        lines["resumed"] = f"not exactly, at step {', '.join(f'{step:,}' for step in steps)}"
     lines["time"] = f"{summary['timing']['total'] / 60:.1f} minutes in {summary['provenance']['precision']}"
     lines["files"] = str(folder)
     _print_lines(f"Test of {summary['algo']} on {summary['env']}, seed {summary['seed']}", lines)
 
 
 def print_episodes(result: Mapping[str, Any], video: Path | None) -> None:
-    _say(f"{'seed':>8} {'return':>10} {'violations':>11} {'length':>7}")
+    say(f"{'seed':>8} {'return':>10} {'violations':>11} {'length':>7}")
     for episode in result["episodes"]:
         violations = "-" if episode["violations"] is None else episode["violations"]
-        _say(f"{episode['seed']:>8} {episode['return']:>10,.1f} {violations:>11} {episode['length']:>7}")
+        say(f"{episode['seed']:>8} {episode['return']:>10,.1f} {violations:>11} {episode['length']:>7}")
     _print_lines("Mean", _test_lines(result) | ({} if video is None else {"video": str(video)}))

@@ -7,12 +7,16 @@ from typing import Any
 import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
 
+from mcwm_agents import pair
 from mcwm_agents.episodes import evaluate
 from mcwm_agents.errors import InputError
+from mcwm_agents.violations import ViolationSignal
 from mcwm_agents.zoo import records
-from mcwm_agents.zoo.agents import agent_class, limited_threads, make_target
+from mcwm_agents.zoo.agents import load_policy
 from mcwm_agents.zoo.configs import read_run_config
+from mcwm_agents.zoo.surroundings import limited_threads, make_target
 
 
 def evaluate_run(folder: Path, episodes: int | None = None, video: Path | None = None) -> dict[str, Any]:
@@ -27,11 +31,14 @@ def evaluate_run(folder: Path, episodes: int | None = None, video: Path | None =
     config = read_run_config(folder / records.CONFIG)
     test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
     with limited_threads(config.num_threads):
-        act = agent_class(config).load(folder / records.MODEL, device="cpu").policy.act
+        act = load_policy(config, folder / records.MODEL)
         if video is not None:
             with make_target(config, render_mode="rgb_array") as filmed:
                 _record(act, filmed, test.first_seed, video)
-        return evaluate(act, make_target(config), test.seeds)
+        env = make_target(config)
+        rule = getattr(pair.env_rules(DummyVecEnv([lambda: env])), "violation", None)
+        violated = ViolationSignal(config.hyperparams.get("violation_key"), rule)
+        return evaluate(act, env, test.seeds, violated, test.max_steps)
 
 
 def _record(act: Callable[[np.ndarray], np.ndarray], env: gym.Env, seed: int, path: Path) -> None:
@@ -43,4 +50,4 @@ def _record(act: Callable[[np.ndarray], np.ndarray], env: gym.Env, seed: int, pa
         raise InputError(f"cannot render ({error}): install EGL, or choose another MUJOCO_GL") from error
     path.parent.mkdir(parents=True, exist_ok=True)
     with imageio.get_writer(path, fps=env.metadata.get("render_fps", 30)) as writer:
-        evaluate(act, env, [seed], after_step=lambda: writer.append_data(np.asarray(env.render())))
+        evaluate(act, env, [seed], after_step=lambda _: writer.append_data(np.asarray(env.render())))

@@ -1,60 +1,133 @@
 """One run: train, save, test once, and record."""
 
-import time
+import itertools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from stable_baselines3.common.logger import Logger
 
-from mcwm_agents.backbone import EnsembleSAC
 from mcwm_agents.episodes import evaluate, steps_taken
-from mcwm_agents.errors import TrainingError
+from mcwm_agents.errors import InputError, TrainingError
 from mcwm_agents.files import write_atomically
-from mcwm_agents.mcwm import MCWM
-from mcwm_agents.phases import Phases
-from mcwm_agents.zoo import console, records
-from mcwm_agents.zoo.agents import build_agent, limited_threads, make_target
-from mcwm_agents.zoo.configs import RunConfig
-from mcwm_agents.zoo.writers import MetricsFile, Milestones
+from mcwm_agents.zoo import console, folders, records
+from mcwm_agents.zoo.agents import build_entrant
+from mcwm_agents.zoo.checkpoints import Checkpoints
+from mcwm_agents.zoo.configs import RunConfig, differences, read_run_config
+from mcwm_agents.zoo.entrant import Entrant
+from mcwm_agents.zoo.provenance import describe_run, peak_memory_mb
+from mcwm_agents.zoo.surroundings import limited_threads, make_target
+from mcwm_agents.zoo.writers import Events, MetricsFile, Milestones
 
 
-def train(config: RunConfig, run_dir: Path | None = None) -> tuple[Path, dict[str, Any]]:
-    """Returns the run folder and its summary."""
-    start, cpu_start = time.perf_counter(), time.process_time()
+def train(
+    config: RunConfig, run_dir: Path | None = None, resume: bool = False
+) -> tuple[Path, dict[str, Any]]:
+    """Returns the run folder and its summary. With `resume`, a run that never began is begun."""
     with limited_threads(config.num_threads):
-        agent, config = build_agent(config)
-        folder = records.claim_folder(config, run_dir)
-        write_atomically(folder / records.CONFIG, config.to_yaml())
-        console.print_start(config, folder)
-        writers = [TensorBoardOutputFormat(str(folder)), MetricsFile(folder / records.METRICS), Milestones()]
-        agent.set_logger(Logger(str(folder), writers))
-        try:
-            _learn(agent, config, folder)
-            phases = Phases()
-            phases.show_bars = console.is_interactive()
-            with phases.timed("test"), make_target(config) as env:
-                test = evaluate(agent.policy.act, env, phases.track(config.test.seeds, "Testing"))
-            for name in ("return_mean", "violations_mean", "length_mean"):
-                if test[name] is not None:
-                    agent.logger.record(f"test/{name}", test[name])
-            agent.logger.dump(agent.num_timesteps)
-        finally:
-            agent.logger.close()
+        entrant = build_entrant(config)
+        config = entrant.config
+        if resume and run_dir is None:
+            run_dir = _find_run(config)
+        if not (resume and run_dir is not None and (run_dir / records.CONFIG).is_file()):
+            with folders.claimed(config, run_dir) as folder:
+                write_atomically(folder / records.CONFIG, config.to_yaml())
+                console.print_start(config, folder, "There was nothing to resume." if resume else None)
+                return folder, _finish(entrant, _checkpoints(entrant, folder))
 
-    facts = agent.diagnostics()
-    totals = {"total": time.perf_counter() - start, "cpu_total": time.process_time() - cpu_start}
-    facts["timing"] |= phases.seconds | totals
-    facts["access"]["target_test"] = steps_taken(test)
-    return folder, records.write_summary(folder, config, test, facts, str(agent.device))
+        if different := differences(read_run_config(run_dir / records.CONFIG), config):
+            raise InputError(f"{run_dir} is another run: {different[0]}")
+        with folders.locked(run_dir):
+            if (run_dir / records.SUMMARY).is_file():
+                console.say(f"The run in {run_dir} is already finished.")
+                _tidy(run_dir)
+                return run_dir, records.read_summary(run_dir / records.SUMMARY)
+            checkpoints = _checkpoints(entrant, run_dir)
+            reason = checkpoints.resume()
+            how = "exactly" if reason is None else f"but not exactly: {reason}"
+            console.print_start(
+                config, run_dir, f"Resuming from step {checkpoints.saved_step or 0:,}, {how}."
+            )
+            return run_dir, _finish(entrant, checkpoints)
 
 
-def _learn(agent: EnsembleSAC, config: RunConfig, folder: Path) -> None:
+def _find_run(config: RunConfig) -> Path | None:
+    """The last default folder that holds this very run, an unfinished one if there is any."""
+    begun = itertools.takewhile(Path.exists, folders.default_folders(config))
+    runs = {
+        path: read_run_config(path / records.CONFIG) for path in begun if (path / records.CONFIG).is_file()
+    }
+    same = [path for path, stored in runs.items() if not differences(stored, config)]
+    unfinished = [path for path in runs if not (path / records.SUMMARY).exists()]
+    # With only another run unfinished, the flags were most likely mistyped: the caller will say how.
+    found = [path for path in same if path in unfinished] or same or unfinished
+    return found[-1] if found else None
+
+
+def _checkpoints(entrant: Entrant, folder: Path) -> Checkpoints:
+    precision = entrant.diagnostics()["precision"]
+    return Checkpoints(entrant, folder, describe_run(entrant.config, precision, str(entrant.model.device)))
+
+
+def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
+    folder, config = checkpoints.folder, entrant.config
+    events = Events(folder, after_step=checkpoints.saved_step or 0)
+    logger = Logger(str(folder), [events, MetricsFile(folder / records.METRICS), Milestones()])
+    entrant.model.set_logger(logger)
     try:
-        agent.learn(config.n_timesteps, log_interval=None, progress_bar=console.is_interactive())
-    except (KeyboardInterrupt, TrainingError) as stop:
-        agent.save(folder / records.UNFINISHED_MODEL)
-        stop.add_note(f"The agent and its replay so far are in {folder / records.UNFINISHED_MODEL}")
+        with checkpoints.catching_signals():
+            if entrant.model.num_timesteps < config.n_timesteps:
+                _learn(entrant, checkpoints)
+            entrant.save(folder / records.MODEL, resumable=False)
+            if (equations := entrant.equations()) is not None:
+                write_atomically(folder / records.EQUATIONS, equations)
+            test = _test(entrant)
+            facts = entrant.diagnostics()
+            facts["timing"] |= checkpoints.totals
+            facts["access"]["target_test"] = steps_taken(test)
+            del facts["precision"]
+            facts |= {"peak_memory_mb": peak_memory_mb(), "provenance": checkpoints.provenance}
+            summary = records.write_summary(folder, config, test, facts)
+    except BaseException as stop:
+        if checkpoints.saved_step is not None:
+            stop.add_note(
+                f"The checkpoint of step {checkpoints.saved_step:,} is kept: --resume --run-dir {folder}"
+            )
         raise
-    agent.save(folder / records.MODEL)
-    if isinstance(agent, MCWM):
-        write_atomically(folder / records.EQUATIONS, agent.equations())
+    finally:
+        # On a full disk this fails too, and would hide the first error.
+        with suppress(OSError):
+            logger.close()
+    _tidy(folder)
+    return summary
+
+
+def _learn(entrant: Entrant, checkpoints: Checkpoints) -> None:
+    try:
+        entrant.learn(checkpoints, progress_bar=console.is_interactive())
+    except TrainingError:
+        # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
+        entrant.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
+        raise
+    checkpoints.save()
+
+
+def _test(entrant: Entrant) -> dict[str, Any]:
+    config, phases, model = entrant.config, entrant.phases, entrant.model
+    phases.show_bars = console.is_interactive()
+    with phases.timed("test"), make_target(config) as env:
+        seeds = phases.track(config.test.seeds, "Testing")
+        test = evaluate(entrant.act, env, seeds, entrant.violated, config.test.max_steps)
+    for name in ("return_mean", "violations_mean", "length_mean"):
+        if test[name] is not None:
+            model.logger.record(f"test/{name}", test[name])
+    model.logger.dump(model.num_timesteps)
+    return test
+
+
+def _tidy(folder: Path) -> None:
+    """Once the summary is there, nobody will train in the folder again."""
+    for name in (records.CHECKPOINT, records.UNFINISHED_MODEL, folders.LOCK):
+        # Windows cannot remove a lock that is held.
+        with suppress(PermissionError):
+            (folder / name).unlink(missing_ok=True)

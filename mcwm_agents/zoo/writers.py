@@ -5,10 +5,20 @@ import io
 from pathlib import Path
 from typing import Any, TextIO
 
-from stable_baselines3.common.logger import KVWriter
+from stable_baselines3.common.logger import KVWriter, TensorBoardOutputFormat
+from torch.utils.tensorboard import SummaryWriter
 
 from mcwm_agents.files import write_atomically
 from mcwm_agents.zoo import console
+
+
+class Events(TensorBoardOutputFormat):
+    """Tells TensorBoard to forget what an earlier process logged after the checkpoint."""
+
+    def __init__(self, folder: Path, after_step: int) -> None:
+        resumed = any(folder.glob("events.out.*"))
+        self.writer = SummaryWriter(str(folder), purge_step=after_step + 1 if resumed else None)
+        self._is_closed = False
 
 
 class MetricsFile(KVWriter):

@@ -1,0 +1,121 @@
+"""DARC (Eysenbach et al., 2020) on the paper's backbone."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.vec_env import VecEnv
+
+from mcwm_agents import episode_state, pair
+from mcwm_agents.backbone import EnsembleSAC
+from mcwm_agents.config import DARCConfig
+from mcwm_agents.domain_classifier import DomainClassifier
+from mcwm_agents.episodes import Walk, collect_random
+from mcwm_agents.policy import EnsembleSACPolicy
+from mcwm_agents.replay import Replay
+from mcwm_agents.transitions import Transitions
+
+
+class DARC(EnsembleSAC):
+    """Trains SAC on simulator steps alone, with rewards corrected for how unlike the target each step is.
+
+    Every online target step is matched by one simulator step. It takes the arguments of `EnsembleSAC`.
+
+    :param sim_env: the simulator, as an env, an id or a factory. A task of the suite brings its own.
+    :param sim_steps: uniform random simulator steps before the online phase. By default, as many as the
+        initial target rows.
+    """
+
+    config_class = DARCConfig
+    saved: ClassVar = (*EnsembleSAC.saved, "_classifier", "_sim_replay")
+    _rebuilt: ClassVar = (*EnsembleSAC._rebuilt, "_simulator", "_walk")
+    _kind = "DARC"
+    _load_arguments: ClassVar = (*EnsembleSAC._load_arguments, "sim_env")
+
+    config: DARCConfig
+
+    def __init__(
+        self,
+        policy: str | type[EnsembleSACPolicy],
+        env: pair.EnvSource | None,
+        *args: Any,
+        sim_env: pair.EnvSource | None = None,
+        sim_steps: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.sim_env = sim_env
+        super().__init__(policy, env, *args, sim_steps=sim_steps, **kwargs)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        stream = self._streams["classifier"]
+        self._classifier = DomainClassifier(*self._sizes, self.config.classifier, stream, self.device)
+        self._sim_replay = Replay(self.buffer_size, self.observation_space, self.action_space, self.device)
+
+    def _attach(self, env: VecEnv) -> None:
+        super()._attach(env)
+        self._simulator = pair.find_simulator(self.sim_env, env)
+        self._walk: Walk | None = None
+
+    def _check_ready(self) -> None:
+        super()._check_ready()
+        if self._simulator is None:
+            raise pair.missing_simulator("DARC")
+
+    def _fits_at(self, online_step: int) -> bool:
+        return online_step >= 1 and not self._simulator_steps
+
+    def _on_step(self) -> None:
+        if self._online_step < 1:
+            return
+        assert self._simulator is not None
+        with self._phases.timed("simulator_steps"):
+            initial = self._initial_rows if self.config.sim_steps is None else self.config.sim_steps
+            if initial and not self._simulator_steps:
+                steps = self._phases.track(range(initial), "Stepping the simulator")
+                self._keep(
+                    collect_random(self._simulator, steps, self._streams.seed("simulator"), self.device)
+                )
+            if self._walk is None:
+                self._walk = Walk(self._simulator, self._streams.seed(f"simulator from step {self._steps}"))
+            stream, space = self._streams["simulator actions"], self.action_space
+            if self._learns_at(self._online_step):
+                obs = torch.tensor(self._walk.obs[None], dtype=torch.float32, device=self.device)
+                unit = self.policy.actor.act(obs, stream).cpu()
+            else:
+                unit = 2 * torch.rand(space.shape, generator=stream) - 1
+            action = self.policy.unscale_action(unit.numpy().reshape(space.shape))
+            row = self._walk.step(action, self._simulator_steps + 1)
+            self._keep(Transitions.of(*(np.array([value]) for value in row)))  # type: ignore[arg-type]
+
+    def _keep(self, rows: Transitions) -> None:
+        self._sim_replay.add_rows(rows)
+        self._simulator_steps += len(rows)
+
+    def _update(self, real: Transitions) -> None:
+        """Target rows train the classifiers and nothing else."""
+        classifier = self._classifier
+        loss = classifier.train(real, self._sim_replay.draw(len(real), classifier.generator))
+        self._record_finite("darc/classifier_loss", loss)
+        batch = self._sim_replay.draw(len(real), self._streams["simulator replay"])
+        if self._learner.updates >= self.config.classifier.warm_up:
+            correction = classifier.correction(batch)
+            self._record_finite("darc/reward_correction", correction.mean().item())
+            batch = replace(batch, reward=batch.reward + correction)
+        self._step_learner(batch, batch)
+
+    def _episode_state(self) -> dict[str, Any] | None:
+        state = super()._episode_state()
+        if state is None or self._walk is None:
+            return state
+        simulator = episode_state.capture(self._walk.env)
+        return simulator and state | {"simulator": simulator, "simulator_obs": self._walk.obs.tolist()}
+
+    def _resume_episode(self, state: dict[str, Any]) -> None:
+        super()._resume_episode(state)
+        if "simulator" in state:
+            assert self._simulator is not None
+            self._walk = Walk(self._simulator, seed=0)
+            episode_state.restore(self._simulator, state["simulator"])
+            self._walk.obs = np.array(state["simulator_obs"])

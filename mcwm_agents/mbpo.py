@@ -1,0 +1,125 @@
+"""The loop that our model-based agents share, and MBPO, which is that loop alone."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+
+from mcwm_agents.backbone import EnsembleSAC
+from mcwm_agents.config import MBPOConfig
+from mcwm_agents.errors import InputError, naming_step
+from mcwm_agents.imagination import Imagination, Judges, RowTest, rates
+from mcwm_agents.models.direct import DirectWorld
+from mcwm_agents.rules import ARGUMENTS
+from mcwm_agents.transitions import Transitions
+from mcwm_agents.trust import Confidence
+
+
+class ModelBased(EnsembleSAC):
+    """Fits a world model when the initial phase ends, refits it, and trains on its one-step rollouts."""
+
+    config_class = MBPOConfig
+    saved: ClassVar = (*EnsembleSAC.saved, "_world", "_imagination")
+
+    config: MBPOConfig
+    _confidence: Confidence | None = None
+    _fitted_at = 0
+    _rollout_due = True
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._world = self._make_world()
+        self._imagination = Imagination(self.config.imagination, self._streams["imagination"])
+
+    def _make_world(self) -> DirectWorld:
+        return DirectWorld(*self._sizes, self.config, self._streams, self.device, self._dtype)
+
+    def _check_ready(self) -> None:
+        super()._check_ready()
+        if not self._world.selected:
+            self.config.split.sizes(self._initial_rows)
+            if self.buffer_size < self._initial_rows:
+                raise InputError(
+                    f"buffer_size ({self.buffer_size}) is below the {self._initial_rows} initial target rows"
+                )
+        if self.config.termination == "rule" and self._rules.terminated is None:
+            raise InputError(
+                "termination='rule' needs a task of the suite, or `rules` that have `terminated`"
+            )
+
+    def _fits_at(self, online_step: int) -> bool:
+        if not self._world.selected:
+            return online_step >= 0
+        return online_step - self._fitted_at >= self.config.refit.every
+
+    def _on_step(self) -> None:
+        step = self._online_step
+        if not self._world.selected and self._fits_at(step):
+            with naming_step(self._steps):
+                self._fit(self.replay_buffer.earliest(self._initial_rows))
+        elif self._fits_at(step):
+            with naming_step(self._steps):
+                self._refit()
+        if self._learns_at(step) and (self._rollout_due or step % self.config.imagination.every == 0):
+            self._imagine()
+
+    def _fit(self, target: Transitions) -> None:
+        self._world.fit_target(target, self._phases)
+
+    def _refit(self) -> None:
+        with self._phases.timed("refits"), self._phases.busy("Refitting the world model"):
+            errors = self._world.errors(self.replay_buffer.latest(self._online_step - self._fitted_at))
+            self._record("model", {f"fresh_{name}": error for name, error in errors.items()})
+            rows = self.replay_buffer.latest(self.config.refit.max_rows)
+            self._world.refit(rows, first_row=self._initial_rows + self._online_step - len(rows))
+        self._fitted_at = self._online_step
+        self._imagination.clear()
+        self._rollout_due = True
+
+    def _imagine(self) -> None:
+        with self._phases.timed("imagination"):
+            starts = self.replay_buffer.draw(self.config.imagination.rows, self._imagination.generator).obs
+            act = self.policy.actor.act_in_env
+            outcome = self._imagination.roll_out(starts, act, self._world, self._confidence, self._judges())
+        self._rollout_due = False
+        for name, value in outcome.items():
+            self.logger.record_mean(f"trust/{name}", value)
+
+    def _judges(self) -> Judges:
+        terminated = self._rule("terminated") if self._world.termination is None else self._world.termination
+        assert terminated is not None
+        return Judges(terminated)
+
+    def _rule(self, name: str) -> RowTest | None:
+        rule = getattr(self._rules, name)
+        return None if rule is None else partial(_apply, rule, ARGUMENTS[name])
+
+    def _draw_imagined(self, rows: int) -> Transitions | None:
+        kept = self._imagination.rows
+        return None if kept is None else kept.sample(rows, self._streams["imagined replay"])
+
+    def _update(self, real: Transitions) -> None:
+        """One update on real rows, then one on imagined rows."""
+        self._step_learner(real, real)
+        if (imagined := self._draw_imagined(len(real))) is not None:
+            self._step_learner(imagined, real, critic_group="imagined")
+
+    def diagnostics(self) -> dict[str, Any]:
+        totals = self._imagination.totals
+        trust = {"trust": {"imagined_rows": dict(totals), **rates(totals)}} if self._world.selected else {}
+        return super().diagnostics() | trust
+
+
+class MBPO(ModelBased):
+    """The paper's MBPO control: the direct ensemble, one-step rollouts of weight 1, and no simulator.
+
+    It takes the arguments of `EnsembleSAC`, and the sections that concern its model and rollouts.
+    """
+
+    _kind = "MBPO"
+
+
+def _apply(rule: Any, columns: tuple[str, ...], rows: Transitions) -> torch.Tensor:
+    """Put a NumPy rule to some columns of `rows`."""
+    verdict = rule(*(getattr(rows, name).cpu().numpy().copy() for name in columns))
+    return torch.as_tensor(verdict, device=rows.obs.device).bool()

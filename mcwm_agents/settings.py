@@ -1,0 +1,63 @@
+"""The types that settings are declared with, and their validation into one-line errors."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from mcwm_agents.errors import InputError, unknown
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {value}")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+Integer = Annotated[int, BeforeValidator(_number)]
+Real = Annotated[float, BeforeValidator(_number)]
+Count = Annotated[Integer, Field(ge=1)]
+Natural = Annotated[Integer, Field(ge=0)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Rate = Annotated[Real, Field(gt=0, le=1)]
+Share = Annotated[Real, Field(gt=0, lt=1)]
+Layers = tuple[Count, ...]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Section)
+
+
+def parse(section: type[S], values: Mapping[str, Any]) -> S:
+    """Validate `values`, or raise a one-line error about the first bad one."""
+    try:
+        return section.model_validate(dict(values))
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    path: list[str] = []
+    owner: type[Section] | None = section
+    for key in map(str, error["loc"]):
+        if owner is None:
+            break
+        if key not in owner.model_fields:
+            prefix = "".join(f"{part}." for part in path)
+            raise InputError(unknown("setting", prefix + key, (prefix + name for name in owner.model_fields)))
+        path.append(key)
+        annotation = owner.model_fields[key].annotation
+        kinds = (annotation, *get_args(annotation))
+        owner = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
+    if error["type"] == "value_error":
+        message = str(error["ctx"]["error"])
+    elif error["type"] == "missing":
+        message = "a value is required"
+    elif error["type"] == "model_type":
+        message = f"expected a mapping of settings, got {error['input']!r}"
+    else:
+        message = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {error['input']!r}"
+    raise InputError(f"{'.'.join(path)}: {message}" if path else message)

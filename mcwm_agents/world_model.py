@@ -1,0 +1,110 @@
+"""The routed world model on its own, for NumPy data and without an agent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from mcwm_agents.config import Precision, RoutedModelConfig
+from mcwm_agents.datasets import DataSource, load_transitions
+from mcwm_agents.errors import InputError
+from mcwm_agents.models.base import CandidateFactory
+from mcwm_agents.models.routed import Router
+from mcwm_agents.phases import Phases
+from mcwm_agents.precision import resolve_precision
+from mcwm_agents.settings import parse
+from mcwm_agents.streams import Streams
+
+
+class _Config(RoutedModelConfig):
+    precision: Precision = "auto"
+
+
+class RoutedWorldModel:
+    """Fits a corrected simulator and a direct model, and predicts with the one of lower calibration risk.
+
+    :param candidates: factories of further models to route among, by name.
+    :param settings: `route`, `precision`, and the sections `split`, `ensemble` and `residual`, as for `MCWM`.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        candidates: Mapping[str, CandidateFactory] | None = None,
+        **settings: Any,
+    ) -> None:
+        # Nothing here predicts termination, so no head is fitted.
+        self._config = parse(_Config, settings | {"termination": "rule"})
+        self._seed, self._device, self._candidates = seed, torch.device(device), candidates
+        self._fitted: Router | None = None
+        self._sizes = 0, 0
+
+    def fit(self, sim_data: DataSource, target_data: DataSource, progress_bar: bool = False) -> Self:
+        """Start afresh on two sets of logged transitions, each an `.npz` file or a mapping of arrays."""
+        config, device = self._config, self._device
+        simulated = load_transitions(sim_data, "sim_data", device)
+        target = load_transitions(target_data, "target_data", device)
+        sim_sizes, sizes = ((rows.obs.shape[1], rows.action.shape[1]) for rows in (simulated, target))
+        if sim_sizes != sizes:
+            raise InputError(
+                f"sim_data has {sim_sizes} observation and action values, but target_data {sizes}"
+            )
+        config.refit.require_holdout("the rows of sim_data", len(simulated))
+        config.split.sizes(len(target))
+
+        dtype = resolve_precision(config.precision, device)
+        router = Router(*sizes, config, Streams(self._seed), device, dtype, self._candidates)
+        router.check_library(len(target))
+        phases = Phases()
+        phases.show_bars = progress_bar
+        router.fit(simulated, target, phases)
+        self._fitted, self._sizes = router, sizes
+        return self
+
+    @property
+    def _router(self) -> Router:
+        if self._fitted is None:
+            raise InputError("the world model is not fitted: call `fit` first")
+        return self._fitted
+
+    @property
+    def selected(self) -> str:
+        """The deployed candidate's name."""
+        return self._router.selected
+
+    @property
+    def risks(self) -> dict[str, float]:
+        """Each candidate's calibration risk."""
+        return dict(self._router.risks)
+
+    def predict(self, obs: ArrayLike, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The mean next observation and reward, for one row or a batch."""
+        router = self._router
+        states, actions = (
+            torch.tensor(np.array(part, dtype=np.float32), device=self._device) for part in (obs, action)
+        )
+        batch = states.shape[:-1]
+        if (states.shape, actions.shape) != tuple((*batch, size) for size in self._sizes):
+            raise InputError(
+                f"expected rows of {self._sizes[0]} observation and {self._sizes[1]} action values, "
+                f"got shapes {tuple(states.shape)} and {tuple(actions.shape)}"
+            )
+        next_obs, reward, _ = router.predict(
+            states.reshape(-1, self._sizes[0]), actions.reshape(-1, self._sizes[1])
+        )
+        return next_obs.reshape(states.shape).cpu().numpy(), reward.reshape(batch).cpu().numpy()
+
+    def equations(
+        self, obs_names: Sequence[str] | None = None, action_names: Sequence[str] | None = None
+    ) -> str:
+        """The residual candidate's sparse correction, as Python in the data's units."""
+        router = self._router
+        obs_names = [f"obs_{i}" for i in range(self._sizes[0])] if obs_names is None else obs_names
+        action_names = [f"act_{i}" for i in range(self._sizes[1])] if action_names is None else action_names
+        if (len(obs_names), len(action_names)) != self._sizes:
+            raise InputError(f"expected {self._sizes[0]} observation names and {self._sizes[1]} action names")
+        return router.equations(obs_names, action_names, "at the routing decision")

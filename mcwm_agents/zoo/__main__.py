@@ -1,0 +1,5 @@
+import sys
+
+from mcwm_agents.zoo.cli import main
+
+sys.exit(main())

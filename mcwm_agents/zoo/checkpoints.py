@@ -1,0 +1,140 @@
+"""Checkpoints of a run: when they are written, what they hold, and going on from one."""
+
+import io
+import json
+import signal
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from mcwm_agents.errors import InputError, Stopped, check_format
+from mcwm_agents.files import write_atomically
+from mcwm_agents.zoo import records
+from mcwm_agents.zoo.entrant import Entrant
+from mcwm_agents.zoo.provenance import continued
+
+FORMAT_VERSION = 1
+# A checkpoint is a model's zip with this one more member.
+RUN_STATE = "run_state.json"
+PENDING_LOGS = ("name_to_value", "name_to_count", "name_to_excluded")
+
+
+class Checkpoints(BaseCallback):
+    """Saves between one step's updates and the next step, the only moment when a run's state is whole."""
+
+    def __init__(self, entrant: Entrant, folder: Path, provenance: dict[str, Any]) -> None:
+        super().__init__()
+        self.entrant, self.folder, self.path = entrant, folder, folder / records.CHECKPOINT
+        self.provenance = provenance
+        self.saved_step: int | None = None
+        self._spent = {"total": 0.0, "cpu_total": 0.0}
+        self._started = self._saved_at = time.perf_counter()
+        self._cpu_started = time.process_time()
+        self._pending_logs: dict[str, dict[str, Any]] = {}
+        self._signal: int | None = None
+        # While at most one step is unsaved, a signal need not wait, which in a fit would take minutes.
+        self._up_to_date = True
+
+    @property
+    def totals(self) -> dict[str, float]:
+        """Seconds spent on the work that was kept, over all the processes that took part."""
+        return {
+            "total": self._spent["total"] + time.perf_counter() - self._started,
+            "cpu_total": self._spent["cpu_total"] + time.process_time() - self._cpu_started,
+        }
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_training_start(self) -> None:
+        for name, values in self._pending_logs.items():
+            getattr(self.logger, name).update(values)
+
+    def _on_rollout_start(self) -> None:
+        self._up_to_date = False
+        overdue = time.perf_counter() - self._saved_at >= self.entrant.config.checkpoint_seconds
+        if overdue or self.saved_step is None or self.entrant.fits_next or self._signal is not None:
+            self.save()
+
+    def save(self) -> None:
+        entrant, metrics = self.entrant, self.folder / records.METRICS
+        self._up_to_date = False
+        with entrant.phases.timed("checkpoints"):
+            file = io.BytesIO()
+            entrant.save(file, resumable=True)
+            state = {
+                "format_version": FORMAT_VERSION,
+                "episode": entrant.episode_state(),
+                "logs": {name: getattr(entrant.model.logger, name) for name in PENDING_LOGS},
+                "metrics": metrics.read_text(encoding="utf-8") if metrics.exists() else "",
+                "provenance": self.provenance,
+                "spent": self.totals,
+            }
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.writestr(RUN_STATE, json.dumps(state, default=float))
+            write_atomically(self.path, file.getbuffer())
+        self.saved_step, self._saved_at = entrant.model.num_timesteps, time.perf_counter()
+        self._up_to_date = True
+        if self._signal is not None:
+            raise Stopped(self._signal)
+
+    def resume(self) -> str | None:
+        """Put the last checkpoint back, and return why the run will not be exact, if it will not."""
+        entrant, state = self.entrant, {"metrics": ""}
+        reason = None
+        if self.path.exists():
+            entrant.load(self.path)
+            state = self._read_state()
+            self.saved_step = entrant.model.num_timesteps
+            reason = self._adopt(state)
+        write_atomically(self.folder / records.METRICS, state["metrics"])
+        return reason
+
+    def _read_state(self) -> dict[str, Any]:
+        with zipfile.ZipFile(self.path) as archive:
+            if RUN_STATE not in archive.namelist():
+                raise InputError(f"{self.path} is a model, and not a run's checkpoint")
+            state: dict[str, Any] = json.loads(archive.read(RUN_STATE))
+        check_format(state.get("format_version"), FORMAT_VERSION, str(self.path))
+        return state
+
+    def _adopt(self, state: dict[str, Any]) -> str | None:
+        self._spent, self._pending_logs = state["spent"], state["logs"]
+        self.provenance, changed = continued(state["provenance"], self.provenance)
+        reason = f"{' and '.join(changed)} changed" if changed else None
+        # At the first step there is no episode to lose, and after the last none is needed.
+        if self.saved_step and self.saved_step < self.entrant.config.n_timesteps:
+            if state["episode"] is not None:
+                self.entrant.resume_episode(state["episode"])
+            else:
+                reason = reason or "only our agents on our tasks can go on from the middle of an episode"
+        if reason is not None:
+            self.provenance["inexact_resumes"].append(self.saved_step)
+        return reason
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn Ctrl-C and SIGTERM into a checkpoint and then `Stopped`. A second Ctrl-C does not wait."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            impatient = self._signal == number == signal.SIGINT
+            self._signal = number
+            if self._up_to_date or impatient:
+                raise Stopped(number)
+
+        before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

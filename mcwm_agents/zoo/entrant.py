@@ -1,0 +1,75 @@
+"""What a run needs of an algorithm, ours or anyone's, and the protocol's checks on it."""
+
+import io
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from mcwm_agents.config import ProtocolConfig
+from mcwm_agents.errors import InputError
+from mcwm_agents.phases import Phases
+from mcwm_agents.violations import ViolationSignal
+from mcwm_agents.zoo.configs import RunConfig
+
+
+class Entrant(Protocol):
+    config: RunConfig
+    """With every setting spelt out."""
+
+    @property
+    def model(self) -> BaseAlgorithm: ...
+
+    @property
+    def phases(self) -> Phases: ...
+
+    @property
+    def violated(self) -> ViolationSignal: ...
+
+    @property
+    def fits_next(self) -> bool:
+        """Whether the next rollout ends in a long fit."""
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        """The deterministic action."""
+
+    def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
+        """Take the steps that are left of the budget."""
+
+    def save(self, file: Path | io.BytesIO, resumable: bool) -> None: ...
+
+    def load(self, path: Path) -> None:
+        """Go on from a model saved as resumable."""
+
+    def episode_state(self) -> dict[str, Any] | None:
+        """What an exact resume needs besides the model, or None if there can be none."""
+
+    def resume_episode(self, state: dict[str, Any]) -> None: ...
+
+    def diagnostics(self) -> dict[str, Any]: ...
+
+    def equations(self) -> str | None: ...
+
+
+def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int) -> None:
+    steps, least = config.n_timesteps, protocol.initial_steps + max(protocol.learning_starts, 1)
+    if steps < least:
+        raise InputError(
+            f"{steps:,} steps end before the first update, at step {least:,}: "
+            "raise -n, lower initial_steps or learning_starts, or use --quick"
+        )
+    if steps % train_freq:
+        raise InputError(
+            f"{steps:,} steps are no multiple of train_freq={train_freq}, which would overrun them"
+        )
+    if protocol.validation is not None and set(protocol.validation.seeds) & set(config.test.seeds):
+        raise InputError("the validation and test seeds overlap, so the test would not be held out")
+
+
+def refuse_unused(config: RunConfig, *inputs: str) -> None:
+    for name in inputs:
+        if getattr(config, name):
+            what = "logged transitions of that kind" if name.endswith("data") else "simulator"
+            raise InputError(f"{config.algo} uses no {what}: leave out --{name.replace('_', '-')}")

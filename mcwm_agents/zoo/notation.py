@@ -1,0 +1,78 @@
+"""Settings as people write them: YAML, KEY:VALUE pairs, and layers of nested mappings."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from mcwm_agents.errors import InputError
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        yield from (
+            leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
+        )
+
+
+def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+    """`a.b:1` as `{"a": {"b": 1}}`."""
+    values: dict[str, Any] = {}
+    seen = set()
+    for pair in pairs:
+        key, colon, text = pair.partition(":")
+        if not (key and colon and text):
+            raise InputError(f"{flag} takes KEY:VALUE, got {pair!r}")
+        if key in seen:
+            raise InputError(f"{flag} gives {key!r} twice")
+        seen.add(key)
+        # RL Zoo's users write Python's None.
+        value: Any = None if text == "None" else load_yaml(text, f"{flag} {key}")
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        values = merge(values, value)
+    return values
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = load_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold a YAML mapping")
+    return values
+
+
+def _dialect() -> YAML:
+    # YAML 1.2: `3e-4` is a number, `no` is a string, and a repeated key is an error.
+    return YAML(typ="safe", pure=True)
+
+
+def load_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return _dialect().load(text)
+    except MarkedYAMLError as error:
+        problem = str(error.problem).split(" with value")[0]
+        raise InputError(f"{source}, line {error.problem_mark.line + 1}: {problem}") from error
+    except (YAMLError, ValueError) as error:
+        raise InputError(f"{source}: {str(error).splitlines()[0]}") from error
+
+
+def dump_yaml(values: Mapping[str, Any]) -> str:
+    yaml, text = _dialect(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(values, text)
+    return text.getvalue()

@@ -1,0 +1,183 @@
+"""Any other SB3 algorithm in a run, unchanged: a callback holds it to the protocol."""
+
+import io
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from mcwm_agents import archive, pair
+from mcwm_agents.config import ProtocolConfig
+from mcwm_agents.episodes import require_finite
+from mcwm_agents.errors import InputError, TrainingError, naming_step, one_line
+from mcwm_agents.memory import require_memory
+from mcwm_agents.phases import Phases
+from mcwm_agents.state import restore, snapshot
+from mcwm_agents.streams import Streams
+from mcwm_agents.validation import Validator
+from mcwm_agents.violations import ViolationLog, ViolationSignal
+from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.zoo.entrant import check_protocol, refuse_unused
+from mcwm_agents.zoo.stock_settings import constructor_arguments, parse_settings
+from mcwm_agents.zoo.surroundings import make_target
+
+
+class StockEntrant:
+    fits_next = False
+
+    def __init__(self, cls: type[BaseAlgorithm], config: RunConfig) -> None:
+        refuse_unused(config, "sim_env", "sim_env_kwargs", "sim_data", "target_data")
+        settings = parse_settings(cls, config.hyperparams)
+        arguments = constructor_arguments(cls, settings, config.n_timesteps)
+        check_protocol(config, settings, arguments.get("train_freq", 1))
+        env = make_target(config)
+        _check_env(env, config.algo, arguments.get("buffer_size", 1))
+        try:
+            self.model = cls(
+                "MlpPolicy", pair.guarded(env), seed=config.seed, device=config.device, **arguments
+            )
+        except (TypeError, ValueError, AssertionError, RuntimeError) as error:
+            raise InputError(f"{config.algo} refuses its settings: {one_line(error)}") from error
+        self.config = config.model_copy(update={"hyperparams": settings.model_dump(mode="json")})
+        assert self.model.env is not None
+        rule = getattr(pair.env_rules(self.model.env), "violation", None)
+        self.violated = ViolationSignal(settings.violation_key, rule)
+        self.phases = Phases()
+        self._keeper = _Keeper(self, settings, arguments.get("stats_window_size", 100))
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        return self.model.predict(obs, deterministic=True)[0]
+
+    def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
+        self.phases.show_bars = progress_bar
+        left = self.config.n_timesteps - self.model.num_timesteps
+        never: Any = None
+        try:
+            self.model.learn(
+                left, [self._keeper, callback], never, reset_num_timesteps=False, progress_bar=progress_bar
+            )
+        except ValueError as error:
+            # This is how torch's distributions report a NaN from a network.
+            if "found invalid values" not in str(error):
+                raise
+            step = self.model.num_timesteps
+            raise TrainingError(f"training diverged at step {step:,}: the policy is not finite") from error
+
+    def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
+        sb3_zip = io.BytesIO()
+        self.model.save(sb3_zip, include=["replay_buffer"] if resumable else None)
+        archive.write(file, sb3_zip, type(self.model).__name__, snapshot(self._keeper))
+
+    def load(self, path: Path) -> None:
+        cls = type(self.model)
+        sb3_zip, state = archive.read(path, cls.__name__, self.model.device)
+        self.model = cls.load(sb3_zip, pair.guarded(make_target(self.config)), self.config.device)
+        restore(self._keeper, state)
+        self._keeper.violations.current = 0
+        if steps := self.model.num_timesteps:
+            # Loading seeds everything as at the start, which would repeat the first actions and episodes.
+            self.model.set_random_seed(Streams(self.config.seed).seed(f"from step {steps}"))
+
+    def episode_state(self) -> None:
+        return None
+
+    def resume_episode(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError("a stock agent has no exact resume")
+
+    def diagnostics(self) -> dict[str, Any]:
+        validator = self._keeper.validator
+        return {
+            "access": {
+                "target_train": self.model.num_timesteps,
+                "target_validation": 0 if validator is None else validator.steps,
+                "simulator": 0,
+            },
+            "route": None,
+            "updates": self.model._n_updates,
+            "validation": [] if validator is None else validator.curve,
+            "restored_from": None,
+            "precision": "float32",
+            "timing": dict(self.phases.seconds),
+        }
+
+    def equations(self) -> None:
+        return None
+
+
+def _check_env(env: gym.Env, algo: str, rows: int) -> None:
+    pair.check_target(env)
+    space = env.action_space
+    assert isinstance(space, gym.spaces.Box)
+    if (space.low == space.high).any():
+        raise InputError(f"{algo} cannot scale an action whose bounds are equal, as in {one_line(space)}")
+    require_memory(f"buffer_size={rows:,}", rows, gym.spaces.flatdim(env.observation_space), space.low.size)
+
+
+class _Keeper(BaseCallback):
+    """Validates, counts violations, logs and stops on a non-finite value, as our agents do themselves."""
+
+    saved = ("validator", "violations", "phases")
+
+    def __init__(self, entrant: StockEntrant, protocol: ProtocolConfig, window: int) -> None:
+        super().__init__()
+        self.entrant, self.protocol, self.phases = entrant, protocol, entrant.phases
+        self.validator = None if protocol.validation is None else Validator(protocol.validation, None)
+        self.violations = ViolationLog(window)
+        self._eval_env = make_target(entrant.config)
+        self._logged_at = 0
+        self._update_start: float | None = None
+
+    def _on_training_start(self) -> None:
+        self._logged_at = self.num_timesteps
+
+    def _on_step(self) -> bool:
+        (info,), (done,) = self.locals["infos"], self.locals["dones"]
+        obs = info.get("terminal_observation", self.locals["new_obs"])
+        require_finite("target", self.num_timesteps, self.model._last_obs, obs, self.locals["rewards"])
+        with naming_step(self.num_timesteps - 1):
+            self.violations.add(self.entrant.violated(info, obs), bool(done))
+        # An on-policy algorithm would finish its rollout past the budget.
+        mid_rollout = (
+            isinstance(self.model, OnPolicyAlgorithm) and self.locals["n_steps"] + 1 < self.model.n_steps
+        )
+        return not (mid_rollout and self.num_timesteps >= self.entrant.config.n_timesteps)
+
+    def _on_rollout_end(self) -> None:
+        self._update_start = time.perf_counter()
+
+    def _on_rollout_start(self) -> None:
+        self._after_updates(self.protocol.log_every)
+
+    def _on_training_end(self) -> None:
+        self._after_updates(log_every=1)
+        self.violations.warn_if_unseen(self.protocol.violation_key)
+
+    def _after_updates(self, log_every: int) -> None:
+        if self._update_start is not None:
+            self.phases.add("updates", time.perf_counter() - self._update_start)
+            self._update_start = None
+        step, logger = self.model.num_timesteps, self.logger
+        for name, value in logger.name_to_value.items():
+            if name.endswith("loss") and not math.isfinite(value):
+                raise TrainingError(f"training diverged at step {step:,}: {name} is {value}")
+        initial = self.protocol.initial_steps
+        validator, horizon = self.validator, self.entrant.config.n_timesteps - initial
+        if validator is not None and validator.due(step - initial, horizon):
+            with naming_step(step):
+                result = validator.play(self.entrant.act, self._eval_env, self.entrant.violated, self.phases)
+            validator.record(result, self.model.policy, step - initial, step)
+            for name, value in validator.curve[-1].items():
+                if value is not None:
+                    logger.record(f"validation/{name}", value)
+        elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
+            return
+        if self.violations.mean is not None:
+            logger.record("rollout/ep_violations_mean", self.violations.mean)
+        self.model.dump_logs()
+        self._logged_at = step

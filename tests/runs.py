@@ -1,0 +1,45 @@
+"""Tiny runs from the command line."""
+
+import json
+from pathlib import Path
+
+from toys import TINY, TINY_BACKBONE
+
+from mcwm_agents.zoo.cli import main
+
+WALKER = "MCWM/WalkerFriction-v5"
+TOY = ["--env", "Toy/Slider-v0", "--sim-env", "Toy/SliderSim-v0"]
+
+
+def tiny(settings=TINY):
+    pairs = [f"{key}:{json.dumps(value)}" for key, value in settings.items()]
+    return ["-n", "120", "--hyperparams", *pairs, "test.episodes:3"]
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def results(folder):
+    return {key: value for key, value in summary(folder).items() if key not in ("timing", "peak_memory_mb")}
+
+
+_MODELS = ("ensemble", "termination_head", "refit", "imagination")
+_STOCK = {name: value for name, value in TINY_BACKBONE.items() if name != "precision"}
+SETTINGS = {
+    "mcwm": TINY,
+    "residual_core": TINY,
+    "mbpo": TINY_BACKBONE | {name: TINY[name] for name in _MODELS},
+    "darc": TINY_BACKBONE | {"classifier": {"warm_up": 5}},
+    "target_sac": TINY_BACKBONE,
+    "sim_sac": TINY_BACKBONE | {"initial_steps": 0},
+    **dict.fromkeys(("sac", "tqc", "crossq"), _STOCK),
+}
+
+
+def command(algo, folder, *more, env=("--env", WALKER), **settings):
+    return ["train", "--algo", algo, *env, "--run-dir", str(folder), *more, *tiny(SETTINGS[algo] | settings)]
+
+
+def train(*args, **kwargs):
+    return main(command(*args, **kwargs))

@@ -1,0 +1,83 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from runs import SETTINGS, WALKER, command, summary, train
+
+from mcwm_agents import MCWM
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.usefixtures("scratch_folder")
+
+
+@pytest.fixture(autouse=True)
+def examples_on_the_path(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+
+def test_the_custom_pair(capsys):
+    import custom_pair
+
+    custom_pair.main(600)
+    printed = capsys.readouterr().out
+    assert (
+        "step 100: return -" in printed and "violations None" not in printed and "delta_obs_2 = " in printed
+    )
+    assert train("mcwm", "r", env=("--env", "custom_pair:HeavyPendulum-v0", "--sim-env", "Pendulum-v1")) == 0
+    assert summary("r")["trust"]["rejection_rate"] > 0
+
+
+def test_the_custom_candidate(capsys):
+    import custom_candidate
+
+    custom_candidate.main()
+    printed = capsys.readouterr().out
+    assert "from speed 1 with no push: [0.1 0.7]" in printed and "the agent deploys: linear" in printed
+
+
+def test_rl_zoo_trains_and_plays_our_agent():
+    pytest.importorskip("rl_zoo3")
+    script = [sys.executable, ROOT / "examples/rl_zoo.py"]
+    common = ["--algo", "mcwm", "--env", WALKER, "--num-threads", "1"]
+    settings = [f"{name}:{value!r}" for name, value in SETTINGS["mcwm"].items()]
+    training = [
+        "--conf-file",
+        ROOT / "examples/rl_zoo.yml",
+        "-n",
+        "120",
+        "--eval-freq",
+        "60",
+        "-params",
+        *settings,
+    ]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([*script, "train", *common, *training], env=environment, check=True)
+    (saved,) = Path("logs/mcwm").glob("*/MCWM-WalkerFriction-v5.zip")
+    assert MCWM.load(saved).access.items() >= {"target_train": 120, "simulator": 100}.items()
+    playing = ["--folder", "logs", "--no-render", "-n", "300"]
+    assert b"Episode Reward" in subprocess.check_output(
+        [*script, "enjoy", *common, *playing], env=environment
+    )
+
+
+def test_the_wheel_runs_with_its_packaged_configs(tmp_path):
+    source = tmp_path / "source"
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs")
+    shutil.copytree(ROOT, source, ignore=ignored)
+    build = "from setuptools import build_meta; print(build_meta.build_wheel('..'))"
+    wheel = subprocess.check_output([sys.executable, "-c", build], cwd=source, text=True).split()[-1]
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+    configs = {path.relative_to(ROOT) for path in ROOT.glob("zoo_configs/**/*.yml")}
+    assert {path.relative_to("site") for path in Path("site").rglob("*.yml")} == configs
+
+    code = "import zoo_configs; print(zoo_configs.__file__); import mcwm_agents.zoo.__main__"
+    arguments = command("mcwm", "r", "--quick")
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, *arguments], env=os.environ | {"PYTHONPATH": "site"}
+    )
+    assert printed.startswith(bytes(tmp_path / "site")) and summary("r")["access"]["target_train"] == 120

@@ -1,0 +1,55 @@
+"""Files as each released format wrote them. A sample is never regenerated: a new format adds a folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runs import WALKER, summary
+
+from mcwm_agents import archive
+from mcwm_agents.zoo import checkpoints, configs, records
+from mcwm_agents.zoo.agents import load_policy
+from mcwm_agents.zoo.algorithms import algorithm_class
+from mcwm_agents.zoo.cli import main
+
+SAMPLES = Path(__file__).parent / "samples"
+RUNS = sorted(path.parent for path in SAMPLES.glob("*/*/summary.json"))
+pytestmark = pytest.mark.usefixtures("scratch_folder")
+
+
+def test_the_current_formats_have_samples():
+    assert {module.FORMAT_VERSION for module in (archive, checkpoints, configs, records)} == {1}
+    assert [run.name for run in RUNS] == ["darc", "mbpo", "mcwm", "sac", "target_sac"]
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_stored_run_opens_whole(run):
+    config, record = configs.read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
+    assert record["checksum"] == records.checksum(record)
+    expected = json.loads((run.parent / "actions.json").read_text())
+    act = load_policy(config, run / "model.zip")
+    np.testing.assert_allclose(act(np.array(expected["obs"])), expected[run.name], atol=1e-5)
+    if run.name != "sac":
+        model = algorithm_class(config.algo).load(run / "model.zip", WALKER)
+        assert model.diagnostics()["validation"] == record["validation"]
+        assert model.diagnostics()["route"] == record["route"]
+        assert model.learn(25).replay_buffer.size() == 145
+    if run.name == "mcwm":
+        assert (
+            algorithm_class("mcwm").load(run / "model.zip").equations() == (run / "equations.txt").read_text()
+        )
+
+
+def test_a_stored_config_runs_again():
+    assert main(["train", "--conf-file", str(SAMPLES / "v1/mcwm/config.yml"), "--run-dir", "r"]) == 0
+    assert summary("r")["updates"] == summary(SAMPLES / "v1/mcwm")["updates"]
+
+
+def test_a_stored_checkpoint_resumes(capsys):
+    shutil.copytree(SAMPLES / "v1/unfinished", "r")
+    assert main(["train", "--resume", "--run-dir", "r"]) == 0
+    assert "Resuming from step 99" in capsys.readouterr().out
+    assert summary("r")["validation"][0] == summary(SAMPLES / "v1/mcwm")["validation"][0]
+    assert summary("r")["access"]["target_train"] == 120
