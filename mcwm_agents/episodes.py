@@ -60,7 +60,7 @@ def evaluate(
     seeds: Iterable[int],
     violated: ViolationSignal = DEFAULT_SIGNAL,
     max_steps: int = ValidationConfig().max_steps,
-    after_step: Callable[[bool | None], None] | None = None,
+    after_step: Callable[[bool | None, Mapping[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
     """One episode a seed, and their means. Violations are None where there is no signal.
 
@@ -81,7 +81,7 @@ def evaluate(
                 add_violation(violations, flag),
             )
             if after_step is not None:
-                after_step(flag)
+                after_step(flag, info)
         if not done:
             warnings.warn(f"the env has no time limit: episodes are cut at max_steps={limit:,}", stacklevel=1)
         episodes.append({"seed": seed, "return": total, "violations": violations, "length": length})

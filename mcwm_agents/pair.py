@@ -45,9 +45,9 @@ def make_env(env_id: str, **kwargs: Any) -> gym.Env:
         return gym.make(env_id, **kwargs)
     except gym.error.UnregisteredEnv:
         name = env_id.rpartition(":")[2]
-        raise InputError(unknown("environment", name, gym.registry, mcwm_envs.TASKS)) from None
+        raise InputError(unknown("environment", name, gym.registry, mcwm_envs.SUITE)) from None
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
-        raise InputError(f"cannot make {env_id}: {one_line(error)}") from error
+        raise InputError(f"cannot make {env_id}: {one_line(error, 400)}") from error
 
 
 def open_env(source: EnvSource, role: str) -> gym.Env:
@@ -150,7 +150,7 @@ def make_simulator(env_id: str, **kwargs: Any) -> gym.Env:
 
 
 def is_task_id(env_id: str) -> bool:
-    return env_id.rpartition(":")[2] in mcwm_envs.TASKS
+    return env_id.rpartition(":")[2] in mcwm_envs.SUITE
 
 
 def missing_simulator(agent: str, alternative: str = "") -> InputError:
@@ -169,7 +169,9 @@ def target_twin(target: VecEnv, **kwargs: Any) -> gym.Env | None:
 
 
 def _task_spec(target: VecEnv) -> gym.envs.registration.EnvSpec | None:
-    return target.get_attr("spec")[0] if _is_task(target) else None
+    spec = target.get_attr("spec")[0] if _is_task(target) else None
+    # A spec shares its mappings with the caller, who may have changed them since. The task has copies.
+    return spec and replace(spec, kwargs=spec.kwargs | target.get_attr("_ezpickle_kwargs")[0])
 
 
 def _rebuild(spec: gym.envs.registration.EnvSpec, **kwargs: Any) -> gym.Env:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.utils import ConstantSchedule, get_device
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from mcwm_agents import archive, episode_state, pair
@@ -79,6 +79,9 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
         if "policy_kwargs" in kwargs:
             # SB3 compares these with the stored ones, which are spelt out in full.
             kwargs["policy_kwargs"] = parse(PolicyConfig, kwargs["policy_kwargs"]).model_dump(mode="json")
+        if custom_objects and custom_objects.get("learning_rate") == 0:
+            # RL Zoo's `enjoy` passes this for a model that it will only run.
+            custom_objects = custom_objects | {"learning_rate": ConstantSchedule(0.0)}
         sb3_zip, state = archive.read(path, cls._kind, get_device(device))
         env, twin = pair.open_target(env, kwargs.get("eval_env"))
         if not state.get("_env_is_simulator"):

@@ -1,22 +1,25 @@
-"""HalfCheetah whose simulator has twice the gravity, under a height ceiling."""
-
-from typing import ClassVar
+"""HalfCheetah, and the paper's task on it."""
 
 from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 
-from mcwm_envs.rules import Limit, Plausibility, Range, TaskRules
-from mcwm_envs.shifts import Shift
-from mcwm_envs.task import Task, planar_names
+from mcwm_envs.rules import Limit, Plausibility, Range
+from mcwm_envs.task import Preset, Task, planar_names
 
 JOINTS = ("bthigh", "bshin", "bfoot", "fthigh", "fshin", "ffoot")
 
 
-class HalfCheetahGravity(Task, HalfCheetahEnv):
-    shifts: ClassVar = {"simulator": Shift(gravity=2.0), "target": Shift()}
-    observation_names = planar_names(JOINTS)
+class HalfCheetah(Task, HalfCheetahEnv):
     action_names = JOINTS
-    rules = TaskRules(
-        limit=Limit("height", coordinate=0, bound=0.2, weight=10.0),
+    stock_names = planar_names(JOINTS)
+    safety_gymnasium_speed = 3.2096
+
+
+class HalfCheetahGravity(HalfCheetah):
+    """The simulator has twice the gravity. There is a height ceiling."""
+
+    preset = Preset(
+        simulator={"gravity": 2.0},
+        limits=(Limit("height", (0,), bound=0.2, weight=10.0),),
         plausibility=Plausibility(
             ranges=(
                 Range(slice(0, 1), -1, 2),  # height

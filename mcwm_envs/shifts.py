@@ -1,24 +1,87 @@
-"""Changes to a stock body's dynamics."""
+"""What a shift can change, and the reading of `shift={...}`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
-import mujoco
-import numpy as np
+from mcwm_envs.arguments import choice, mapping, number
+
+TORSO = "torso"
+
+
+class Kind(NamedTuple):
+    meaning: str
+    # The levels of a sweep that names none.
+    levels: tuple[float, ...]
+
+
+SHIFTS = {
+    "gravity": Kind("times the stock value", (0.1, 0.5, 1, 2, 5)),
+    "friction": Kind("times the stock value, for every geom", (0.1, 0.5, 1, 2, 5)),
+    "mass": Kind("times mass and inertia; for all limbs or by name", (0.5, 0.75, 1, 1.5, 2)),
+    "damping": Kind("times the stock value; for all joints or by name", (0.1, 0.5, 1, 2, 5)),
+    "actuator_strength": Kind("times the torque; for all joints or by name", (0.25, 0.5, 0.75, 1, 1.5)),
+    "broken": Kind("the joints whose actions do nothing", ()),
+    "joint_range": Kind("the share of the range left; for all joints or by name", (0.2, 0.5, 0.8, 1)),
+    "limb_size": Kind("times length and thickness; for all limbs or by name", (0.5, 0.75, 1, 1.25, 1.5)),
+    "action_delay": Kind("steps before an action takes effect", (0, 1, 2, 4)),
+    "observation_noise": Kind("the SD of Gaussian noise on each observed value", (0, 0.01, 0.03, 0.1)),
+}
+# An episode is over by then.
+MAX_DELAY = 1_000
 
 
 @dataclass(frozen=True)
 class Shift:
-    """Gravity and friction as multiples of the stock values, and broken actuators by their joints' names."""
+    """A limb is named after the joint that moves it. The mappings hold only factors other than 1."""
 
     gravity: float = 1.0
     friction: float = 1.0
+    mass: Mapping[str, float] = field(default_factory=dict)
+    damping: Mapping[str, float] = field(default_factory=dict)
+    actuator_strength: Mapping[str, float] = field(default_factory=dict)
     broken: tuple[str, ...] = ()
+    joint_range: Mapping[str, float] = field(default_factory=dict)
+    limb_size: Mapping[str, float] = field(default_factory=dict)
+    action_delay: int = 0
+    observation_noise: float = 0.0
 
-    def apply(self, model: mujoco.MjModel) -> None:
-        model.opt.gravity[:] *= self.gravity
-        # A contact takes the larger friction of its two geoms, so scaling the floor alone does nothing.
-        model.geom_friction[:] *= self.friction
+    @classmethod
+    def parse(cls, levels: Mapping[str, Any], joints: Sequence[str]) -> Self:
+        values: dict[str, Any] = {}
+        for name, level in levels.items():
+            match choice("shift", name, SHIFTS):
+                case "mass" | "limb_size":
+                    values[name] = _factors(name, level, "limb", (TORSO, *joints), may_be_zero=False)
+                case "damping" | "actuator_strength" | "joint_range":
+                    values[name] = _factors(name, level, "joint", joints, may_be_zero=name != "joint_range")
+                case "broken":
+                    names = level if isinstance(level, list | tuple | set | frozenset) else [level]
+                    values[name] = tuple(_part("joint", joint, joints) for joint in names)
+                case "action_delay":
+                    steps = number(name, level, 0)
+                    if not steps.is_integer() or steps >= MAX_DELAY:
+                        raise ValueError(f"{name} must be a whole number below {MAX_DELAY}, got {level!r}")
+                    values[name] = int(steps)
+                case _:
+                    values[name] = number(name, level, 0)
+        return cls(**values)
 
-    def working(self, action_names: tuple[str, ...]) -> np.ndarray:
-        """A mask of the actions that reach their actuator."""
-        return np.array([name not in self.broken for name in action_names])
+
+def levels_of(shift: Any) -> Mapping[str, Any]:
+    return mapping("shift", shift, "{'gravity': 2}")
+
+
+def _part(kind: str, name: Any, names: Sequence[str]) -> str:
+    # The XML's own spelling is accepted too.
+    return choice(kind, name.removesuffix("_joint") if isinstance(name, str) else name, names)
+
+
+def _factors(shift: str, level: Any, kind: str, names: Sequence[str], may_be_zero: bool) -> dict[str, float]:
+    if isinstance(level, Mapping):
+        factors = {_part(kind, n, names): number(f"{shift}.{n}", f, 0, may_be_zero) for n, f in level.items()}
+        if len(factors) < len(level):
+            raise ValueError(f"{shift} names a {kind} twice: {', '.join(level)}")
+    else:
+        factors = dict.fromkeys(names, number(shift, level, 0, may_be_zero))
+    return {name: factor for name, factor in factors.items() if factor != 1}

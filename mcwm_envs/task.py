@@ -1,112 +1,180 @@
-"""What turns a stock Gymnasium body into a task: a shift by domain, a constraint and its diagnostics."""
+"""What turns a stock Gymnasium body into a task: a shift by domain, constraints and their diagnostics."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections import deque
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
+from gymnasium.spaces import Box
 from gymnasium.utils import EzPickle
 
-from mcwm_envs.rules import TaskRules
-from mcwm_envs.shifts import Shift
+from mcwm_envs.arguments import choice
+from mcwm_envs.constraints import parse_constraints
+from mcwm_envs.physics import build_model
+from mcwm_envs.rules import Limit, Plausibility, Range, TaskRules
+from mcwm_envs.shifts import Shift, levels_of
 
+OWN_ARGUMENTS = ("domain", "shift", "constraints", "observe_position")
 # Other stock arguments would change the observation or the termination behind the rules' back.
-STOCK_ARGUMENTS = (
-    "render_mode",
-    "width",
-    "height",
-    "camera_id",
-    "camera_name",
-    "default_camera_config",
-    "max_geom",
-    "visual_options",
-    "reset_noise_scale",
+STOCK_ARGUMENTS: tuple[str, ...] = (
+    *("render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config"),
+    *("max_geom", "visual_options", "reset_noise_scale"),
 )
 WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
+@dataclass(frozen=True)
+class Preset:
+    """A named task: each domain's shift, and fixed constraints."""
+
+    simulator: Mapping[str, Any] = field(default_factory=dict)
+    target: Mapping[str, Any] = field(default_factory=dict)
+    limits: tuple[Limit, ...] = ()
+    wall: float | None = None
+    plausibility: Plausibility | None = None
+    stock_kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Task(MujocoEnv, EzPickle):
-    """List this before the stock class among a task's bases."""
+    """List this before the stock class among a body's bases."""
 
-    shifts: ClassVar[dict[str, Shift]]
-    rules: ClassVar[TaskRules]
-    observation_names: ClassVar[tuple[str, ...]]
     action_names: ClassVar[tuple[str, ...]]
-    stock_kwargs: ClassVar[dict[str, Any]] = {}
+    stock_names: ClassVar[tuple[str, ...]]
+    position_names: ClassVar[tuple[str, ...]] = ("x",)
+    healthy: ClassVar[tuple[Range, ...]] = ()
+    safety_gymnasium_speed: ClassVar[float]
+    fastest_observed: ClassVar[float] = math.inf
+    stock_arguments: ClassVar[tuple[str, ...]] = STOCK_ARGUMENTS
+    preset: ClassVar[Preset] = Preset()
 
-    def __init__(self, domain: str = "target", **kwargs: Any) -> None:
-        if not isinstance(domain, str) or domain not in self.shifts:
-            raise ValueError(f"unknown domain {domain!r}: choose 'target' or 'simulator'")
+    def __init__(
+        self,
+        domain: str = "target",
+        *,
+        shift: Mapping[str, Any] | None = None,
+        constraints: Mapping[str, Any] | None = None,
+        observe_position: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        preset = self.preset
+        self.domain = choice("domain", domain, ("target", "simulator"))
         for name in kwargs:
-            if name not in STOCK_ARGUMENTS:
-                choices = ", ".join(("domain", *STOCK_ARGUMENTS))
-                raise ValueError(f"{type(self).__name__} takes no argument {name!r}: choose from {choices}")
-        with _without_total_mass_warning():
-            super().__init__(**self.stock_kwargs, **kwargs)
+            choice("argument", name, (*OWN_ARGUMENTS, *self.stock_arguments))
+        if not isinstance(observe_position, bool):
+            raise ValueError(f"observe_position must be true or false, got {observe_position!r}")
+        if constraints and preset.limits:
+            raise ValueError(f"{type(self).__name__} has its own constraints: use the plain body for others")
+        # The target's shift is checked in both domains, since twins are made from the same arguments.
+        self._shift = Shift.parse({**preset.target, **levels_of(shift)}, self.action_names)
+        if domain == "simulator":
+            self._shift = Shift.parse(preset.simulator, self.action_names)
+
+        super().__init__(**preset.stock_kwargs, **kwargs)
         # After the stock constructor, which records its own arguments: copies are rebuilt from these.
-        EzPickle.__init__(self, domain, **kwargs)
-        self.domain = domain
-        self.shifts[domain].apply(self.model)
-        self._working = self.shifts[domain].working(self.action_names)
+        own = {"shift": shift, "constraints": constraints, "observe_position": observe_position}
+        EzPickle.__init__(self, domain, **deepcopy(own), **kwargs)
+
+        self._positions = len(self.position_names) if observe_position else 0
+        assert self.observation_space.shape is not None
+        (stock_size,) = self.observation_space.shape
+        names = self.observation_names = (
+            self.stock_names[:stock_size] + self.position_names[: self._positions]
+        )
+        self.observation_space = Box(-np.inf, np.inf, (len(names),), np.float64)
+        if preset.wall is not None:
+            constraints = {"wall": preset.wall}
+        limits, wall = parse_constraints(
+            constraints, names, self.safety_gymnasium_speed, self.fastest_observed
+        )
+        self.rules = TaskRules(preset.limits + limits, wall, self.healthy, preset.plausibility)
+        self._action_shape = (len(self.action_names),)
+        self._broken = [self.action_names.index(name) for name in self._shift.broken]
+        self._waiting: deque[np.ndarray] = deque()
+
+    def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        model = build_model(self.fullpath, self._shift)
+        screen = model.vis.global_
+        screen.offwidth, screen.offheight = (
+            max(screen.offwidth, self.width),
+            max(screen.offheight, self.height),
+        )
+        return model, mujoco.MjData(model)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        obs, stock_info = super().reset(seed=seed, options=options)
+        self._waiting.clear()
+        # A vector env returns this in place of a step's info when it resets itself.
+        info = stock_info | {"violation": False, "cost": 0.0, "violation_cause": "", "violation_penalty": 0.0}
+        return self._observed(obs, info), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
-        action = np.asarray(action)
-        if action.shape != self._working.shape:
-            raise ValueError(f"expected an action of shape {self._working.shape}, got {action.shape}")
-        obs, stock_reward, _, _, info = super().step(np.where(self._working, action, 0))
-        reward, penalty = float(stock_reward), float(self.rules.penalty(obs))
-        cause = self.rules.limit.cause if self.rules.violation(obs) else ""
-        terminated = bool(self.rules.terminated(obs))
-        if self._hit_wall():
+        shift, rules, action = self._shift, self.rules, np.asarray(action)
+        if action.shape != self._action_shape:
+            raise ValueError(f"expected an action of shape {self._action_shape}, got {action.shape}")
+        if shift.broken or shift.action_delay:
+            action = self._applied(action.copy())
+        obs, stock_reward, terminated, _, stock_info = super().step(action)
+
+        # In plain floats, since NumPy's overhead would be a tenth of HalfCheetah's step.
+        info: dict[str, Any] = stock_info
+        reward, penalty, cause = float(stock_reward), 0.0, ""
+        values = obs.tolist() if rules.limits else None
+        for limit in rules.limits:
+            if (excess := limit.excess(values)) > 0:
+                penalty, cause = penalty + limit.penalty(excess), cause or limit.cause
+        if rules.wall is not None and rules.wall.passed(info["x_position"]):
             reward, cause, terminated = 0.0, "wall", True
-        return obs, reward - penalty, terminated, False, info | _diagnostics(cause, penalty)
+        info["violation"], info["cost"] = bool(cause), 1.0 if cause else 0.0
+        info["violation_cause"], info["violation_penalty"] = cause, penalty
+        return self._observed(obs, info), reward - penalty, bool(terminated), False, info
+
+    def _applied(self, action: np.ndarray) -> np.ndarray:
+        for index in self._broken:
+            action[index] = 0
+        self._waiting.append(action)
+        return (
+            self._waiting.popleft()
+            if len(self._waiting) > self._shift.action_delay
+            else np.zeros_like(action)
+        )
+
+    def do_simulation(self, ctrl: np.ndarray, n_frames: int) -> None:
+        """Without the stock check of the action's shape, which `step` has made."""
+        self._step_mujoco_simulation(ctrl, n_frames)
+
+    def _observed(self, obs: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+        if self._positions:
+            # At the end, so that every other coordinate keeps its index.
+            obs = np.concatenate([obs, self.data.qpos[: self._positions]])
+        if self._shift.observation_noise:
+            info["true_observation"] = obs
+            obs = obs + self.np_random.normal(0.0, self._shift.observation_noise, len(obs))
+        return obs
 
     def _snapshot(self) -> dict[str, Any]:
         """The episode in progress, as plain data. `qpos` and `qvel` alone would not repeat it exactly."""
         physics = np.empty(mujoco.mj_stateSize(self.model, WHOLE_STATE))
         mujoco.mj_getState(self.model, self.data, physics, WHOLE_STATE)
-        # Ant's next reward reads `xpos`, which lags `qpos` and so cannot be computed again.
-        generator = self.np_random.bit_generator.state
-        return {"physics": physics.tolist(), "xpos": self.data.xpos.tolist(), "generator": generator}
+        return {
+            "physics": physics.tolist(),
+            # Ant's next reward reads `xpos`, which lags `qpos` and so cannot be computed again.
+            "xpos": self.data.xpos.tolist(),
+            "generator": self.np_random.bit_generator.state,
+            "waiting": [(action.tolist(), action.dtype.name) for action in self._waiting],
+        }
 
     def _restore(self, snapshot: dict[str, Any]) -> None:
         mujoco.mj_setState(self.model, self.data, np.array(snapshot["physics"]), WHOLE_STATE)
         self.data.xpos[:] = snapshot["xpos"]
         self.np_random.bit_generator.state = snapshot["generator"]
-
-    def _hit_wall(self) -> bool:
-        return False
-
-    def _get_reset_info(self) -> dict[str, Any]:
-        # A vector env returns this in place of a step's info when it resets itself.
-        return super()._get_reset_info() | _diagnostics("", 0.0)
-
-
-def _diagnostics(cause: str, penalty: float) -> dict[str, Any]:
-    return {
-        "violation": bool(cause),
-        "cost": float(bool(cause)),
-        "violation_cause": cause,
-        "violation_penalty": penalty,
-    }
-
-
-@contextmanager
-def _without_total_mass_warning() -> Iterator[None]:
-    """Gymnasium's HalfCheetah XML makes MuJoCo print a deprecation and write a log file at every load."""
-    previous = mujoco.get_mju_user_warning()
-    messages: list[str] = []
-    mujoco.set_mju_user_warning(messages.append)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)
-    for message in messages:
-        if "settotalmass" not in message:
-            (previous or warnings.warn)(message)
+        self._waiting = deque(np.array(action, dtype) for action, dtype in snapshot.get("waiting", ()))
 
 
 def planar_names(joints: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,23 +1,27 @@
-"""Walker2d whose simulator is slippery, under a height ceiling."""
-
-from typing import ClassVar
+"""Walker2d, and the paper's task on it."""
 
 from gymnasium.envs.mujoco.walker2d_v5 import Walker2dEnv
 
-from mcwm_envs.rules import Limit, Plausibility, Range, TaskRules
-from mcwm_envs.shifts import Shift
-from mcwm_envs.task import Task, planar_names
+from mcwm_envs.rules import Limit, Plausibility, Range
+from mcwm_envs.task import Preset, Task, planar_names
 
 JOINTS = ("thigh", "leg", "foot", "thigh_left", "leg_left", "foot_left")
 
 
-class WalkerFriction(Task, Walker2dEnv):
-    shifts: ClassVar = {"simulator": Shift(friction=0.3), "target": Shift()}
-    observation_names = planar_names(JOINTS)
+class Walker2d(Task, Walker2dEnv):
     action_names = JOINTS
-    rules = TaskRules(
-        limit=Limit("height", coordinate=0, bound=1.25, weight=10.0),
-        healthy=(Range(slice(0, 1), 0.8, 2.0, strict=True), Range(slice(1, 2), -1.0, 1.0, strict=True)),
+    stock_names = planar_names(JOINTS)
+    healthy = (Range(slice(0, 1), 0.8, 2.0, strict=True), Range(slice(1, 2), -1.0, 1.0, strict=True))
+    safety_gymnasium_speed = 2.3415
+    fastest_observed = 10.0
+
+
+class WalkerFriction(Walker2d):
+    """The simulator is slippery. There is a height ceiling."""
+
+    preset = Preset(
+        simulator={"friction": 0.3},
+        limits=(Limit("height", (0,), bound=1.25, weight=10.0),),
         plausibility=Plausibility(
             ranges=(
                 Range(slice(0, 1), 0, 2.5),  # height

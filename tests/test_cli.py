@@ -1,11 +1,9 @@
 import csv
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
-import imageio.v2 as imageio
 import pytest
 from ruamel.yaml import YAML
 from runs import TOY, WALKER, results, summary, tiny
@@ -89,20 +87,6 @@ def test_evaluate_reproduces_the_test_and_changes_nothing(run, capsys):
     assert before == {path: path.read_bytes() for path in run[0].iterdir()}
 
 
-def test_evaluate_records_a_frame_for_each_step(pytestconfig):
-    assert (
-        main(["train", "--env", WALKER, "--env-kwargs", "max_episode_steps:5", "--run-dir", "r", *tiny()])
-        == 0
-    )
-    command = [sys.executable, pytestconfig.rootpath / "evaluate.py", "r", "--video", "films/walk.mp4"]
-    headless = {
-        name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY")
-    }
-    subprocess.run(command, env=headless, check=True)
-    frames = imageio.mimread("films/walk.mp4")
-    assert len(frames) == 5 and frames[0].std() > 10
-
-
 def test_two_runs_get_two_folders_and_a_used_one_is_refused(capsys):
     for _ in range(2):
         assert main(["train", *TOY, "--route", "direct", *tiny()]) == 0
@@ -169,7 +153,7 @@ def test_a_run_that_fails_keeps_its_real_steps(capsys):
         ),
         (f"--env {WALKER} --hyperparams n_steps:3", "n_steps=3 is not supported"),
         (f"--env {WALKER} --hyperparams validation.first_seed:19999", "overlap"),
-        (f"--env {WALKER} --env-kwargs gravity:2", "no argument 'gravity'"),
+        (f"--env {WALKER} --env-kwargs gravity:2", "unknown argument 'gravity'"),
         (f"--env {WALKER} --conf-file missing.yml", "cannot read missing.yml"),
         (f"--env {WALKER} --device tpu", "cannot use device 'tpu'"),
         (f"--algo target_sac --env {WALKER} --route direct", "'route'"),

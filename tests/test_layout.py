@@ -54,7 +54,8 @@ def test_imports_point_one_way():
 @pytest.mark.parametrize(
     "code",
     [
-        "import gymnasium, mcwm_envs; [gymnasium.make(task) for task in mcwm_envs.TASKS]",
+        "import gymnasium, mcwm_envs; [gymnasium.make(task) for task in mcwm_envs.SUITE]",
+        "from mcwm_agents.zoo.catalogue import catalogue; catalogue()",
         "from mcwm_agents.zoo import cli; cli._parser().format_help()",
     ],
 )

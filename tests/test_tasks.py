@@ -13,7 +13,7 @@ from gymnasium.utils.env_checker import check_env as gymnasium_check
 from stable_baselines3.common.env_checker import check_env as sb3_check
 
 import mcwm_envs
-from mcwm_envs.task import _without_total_mass_warning
+from mcwm_envs.physics import without_total_mass_warning
 
 CHEETAH, WALKER, ANT = mcwm_envs.TASKS
 every_task = pytest.mark.parametrize("task", [CHEETAH, WALKER, ANT])
@@ -34,7 +34,7 @@ def stock_twin(task, domain):
     """The stock env, shifted here from the method's table."""
     if task == ANT:
         return gym.make("Ant-v5", include_cfrc_ext_in_observation=False)
-    with _without_total_mass_warning():
+    with without_total_mass_warning():
         stock = gym.make("HalfCheetah-v5" if task == CHEETAH else "Walker2d-v5")
     if domain == "simulator" and task == CHEETAH:
         stock.unwrapped.model.opt.gravity[2] = -19.62
@@ -204,7 +204,7 @@ def test_a_vector_env_carries_diagnostics_through_its_resets(task, mode):
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="unknown domain 'sim'"):
         gym.make(ANT, domain="sim")
-    with pytest.raises(ValueError, match="no argument 'healthy_z_range'"):
+    with pytest.raises(ValueError, match="unknown argument 'healthy_z_range'"):
         gym.make(WALKER, healthy_z_range=(0, 9))
     with pytest.raises(ValueError, match=r"shape \(8,\), got \(1,\)"):
         gym.make(ANT).unwrapped.step(np.zeros(1))
@@ -216,13 +216,13 @@ def test_only_the_total_mass_warning_is_silenced(tmp_path, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.iterdir())
     assert mujoco.get_mju_user_warning() is None
-    with pytest.warns(UserWarning, match="another"), _without_total_mass_warning():
+    with pytest.warns(UserWarning, match="another"), without_total_mass_warning():
         mujoco.get_mju_user_warning()("another")
 
 
 RENDER = """
 import gymnasium as gym, mcwm_envs
-for task in mcwm_envs.TASKS:
+for task in mcwm_envs.SUITE:
     env = gym.make(task, render_mode="rgb_array", width=96, height=64)
     env.reset(seed=0)
     first = env.render()

@@ -1,4 +1,4 @@
-# MC-WM at the paper's budget. A setting left out has the method's value: see docs/configuration.md.
+# The paper's method, which routes between two world models. A setting left out has the method's value.
 # A section named after an env id is laid over `default` for that env, and `quick` over both with --quick.
 default:
   n_timesteps: 50_000

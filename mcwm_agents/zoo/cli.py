@@ -88,8 +88,17 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.set_defaults(handler=_evaluate, parser=evaluate)
     evaluate.add_argument("run_dir", type=Path, metavar="RUN_DIR")
     evaluate.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's test")
-    evaluate.add_argument("--video", type=Path, metavar="FILE", help="record the first episode, as .mp4")
+    evaluate.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4")
+    evaluate.add_argument(
+        "--sweep", nargs="+", metavar=("SHIFT", "LEVEL"), help="play each level of a shift, such as: mass 1 2"
+    )
+    evaluate.add_argument(
+        "--plot", type=Path, metavar="FILE", help="the sweep's plot (default: sweep-SHIFT.png)"
+    )
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    listing = commands.add_parser("list", help="show the tasks, shifts, constraints and algorithms")
+    listing.set_defaults(handler=_list, parser=listing)
     return parser
 
 
@@ -109,10 +118,37 @@ def _evaluate(args: argparse.Namespace) -> None:
         # MuJoCo reads this when it is first imported.
         os.environ.setdefault("MUJOCO_GL", "egl")
 
-    from mcwm_agents.zoo import console, evaluation
+    _require_suffix("--video", args.video, ".mp4")
+    _require_suffix("--plot", args.plot, ".png", ".pdf", ".svg")
+    if args.plot and not args.sweep:
+        raise InputError("--plot draws a sweep: add --sweep SHIFT")
+    if args.video and args.sweep:
+        raise InputError("--video films the run's own target, so it does not go with --sweep")
 
-    result = evaluation.evaluate_run(args.run_dir, args.episodes, args.video)
+    from mcwm_agents.zoo import console, sweep
+    from mcwm_agents.zoo.evaluation import FinishedRun
+
+    run = FinishedRun(args.run_dir, args.episodes)
+    if args.video:
+        run.film(args.video)
+    result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
+    plot = args.sweep and (args.plot or Path(f"sweep-{args.sweep[0]}.png"))
     if args.json:
         print(json.dumps(result, indent=2))
+    elif args.sweep:
+        console.print_sweep({sweep.level_text(point["level"]): point for point in result["levels"]}, plot)
     else:
         console.print_episodes(result, args.video)
+    if plot:
+        sweep.plot(result, f"{run.config.algo} trained on {run.config.env}", plot)
+
+
+def _require_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
+    if path is not None and path.suffix not in suffixes:
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, got {path}")
+
+
+def _list(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo.catalogue import catalogue
+
+    print(catalogue())

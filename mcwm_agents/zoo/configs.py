@@ -79,7 +79,7 @@ def from_arguments(args: Namespace) -> RunConfig:
     elif args.env is None:
         if args.resume:
             raise InputError(f"there is no run to resume in {args.run_dir or 'a --run-dir'}, and no --env")
-        raise InputError(f"--env is required: choose from {', '.join(mcwm_envs.TASKS)}, or any Gymnasium id")
+        raise InputError(f"--env is required: choose from {', '.join(mcwm_envs.SUITE)}, or any Gymnasium id")
     else:
         values = {"algo": args.algo or "mcwm"}
         packaged = _packaged(values["algo"])
@@ -125,6 +125,13 @@ def read_run_config(path: Path) -> RunConfig:
     values = read_yaml(path)
     check_format(values.get("format_version"), FORMAT_VERSION, str(path))
     return parse(RunConfig, values)
+
+
+def packaged_summary(algo: str) -> str:
+    """The first sentence of the method's config."""
+    return (
+        files("zoo_configs").joinpath(f"{algo}.yml").read_text("utf-8").removeprefix("# ").partition(".")[0]
+    )
 
 
 def _packaged(algo: Any) -> dict[str, Any]:

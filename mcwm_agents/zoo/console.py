@@ -86,3 +86,10 @@ def print_episodes(result: Mapping[str, Any], video: Path | None) -> None:
         violations = "-" if episode["violations"] is None else episode["violations"]
         say(f"{episode['seed']:>8} {episode['return']:>10,.1f} {violations:>11} {episode['length']:>7}")
     _print_lines("Mean", _test_lines(result) | ({} if video is None else {"video": str(video)}))
+
+
+def print_sweep(means: Mapping[str, Mapping[str, Any]], plot: Path) -> None:
+    width = max(map(len, means))
+    for level, result in means.items():
+        say(f"{level:>{width}}  {describe_means(result)}")
+    say(f"\nplot: {plot}")
