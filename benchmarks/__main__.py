@@ -7,6 +7,7 @@ from importlib import import_module
 PARTS = {
     "update": "one update beside SB3, SBX and the arithmetic's limit (about a minute)",
     "step": "a step of each task beside the stock env's",
+    "report": "a report on 5,400 made-up records",
     "scaling": "time a step and memory over ten times the paper's steps, with small networks (half an hour)",
     "run": "whole MC-WM runs at the paper's budget, beside stock SB3 SAC (hours without bfloat16)",
 }

@@ -51,6 +51,7 @@ class Task(MujocoEnv, EzPickle):
     fastest_observed: ClassVar[float] = math.inf
     stock_arguments: ClassVar[tuple[str, ...]] = STOCK_ARGUMENTS
     preset: ClassVar[Preset] = Preset()
+    _ctrl_cost_weight: float
 
     def __init__(
         self,
@@ -148,6 +149,10 @@ class Task(MujocoEnv, EzPickle):
     def do_simulation(self, ctrl: np.ndarray, n_frames: int) -> None:
         """Without the stock check of the action's shape, which `step` has made."""
         self._step_mujoco_simulation(ctrl, n_frames)
+
+    def control_cost(self, action: np.ndarray) -> Any:
+        """The stock value. Skipping `np.sum`'s wrapper pays for most of what a task adds to a step."""
+        return self._ctrl_cost_weight * np.add.reduce(np.square(action))
 
     def _observed(self, obs: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         if self._positions:

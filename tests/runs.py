@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from toys import TINY, TINY_BACKBONE
 
 from mcwm_agents.zoo.cli import main
@@ -43,3 +44,30 @@ def command(algo, folder, *more, env=("--env", WALKER), **settings):
 
 def train(*args, **kwargs):
     return main(command(*args, **kwargs))
+
+
+class Crash(BaseException):
+    """Leaves the folder as a kill would: no handler saves anything for it."""
+
+
+def crash():
+    raise Crash
+
+
+def at_call(patch, owner, name, number, action):
+    calls, original = [], getattr(owner, name)
+
+    def counted(*args, **kwargs):
+        calls.append(1)
+        if len(calls) == number:
+            action()
+        return original(*args, **kwargs)
+
+    patch.setattr(owner, name, counted)
+    return calls
+
+
+def crashed(owner, name, number, *args, **kwargs):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        at_call(patch, owner, name, number, crash)
+        train(*args, **kwargs)

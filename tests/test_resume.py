@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from runs import TOY, WALKER, command, results, summary, train
+from runs import TOY, WALKER, Crash, at_call, command, crash, crashed, results, summary, train
 from stable_baselines3 import SAC
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import same, whole_state
@@ -24,33 +24,6 @@ from mcwm_agents.zoo.stock import _Keeper
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 CHEETAH, ANT = "MCWM/HalfCheetahGravity-v5", "MCWM/AntBroken-v5"
-
-
-class Crash(BaseException):
-    """Leaves the folder as a kill would: no handler saves anything for it."""
-
-
-def crash():
-    raise Crash
-
-
-def at_call(patch, owner, name, number, action):
-    calls, original = [], getattr(owner, name)
-
-    def counted(*args, **kwargs):
-        calls.append(1)
-        if len(calls) == number:
-            action()
-        return original(*args, **kwargs)
-
-    patch.setattr(owner, name, counted)
-    return calls
-
-
-def crashed(owner, name, number, *args, **kwargs):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        at_call(patch, owner, name, number, crash)
-        train(*args, **kwargs)
 
 
 def resume(folder="cut"):

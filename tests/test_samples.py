@@ -13,14 +13,17 @@ from mcwm_agents.zoo import checkpoints, configs, records
 from mcwm_agents.zoo.agents import load_policy
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.study import file, manifest
 
 SAMPLES = Path(__file__).parent / "samples"
-RUNS = sorted(path.parent for path in SAMPLES.glob("*/*/summary.json"))
+RUNS = sorted(path.parent for path in SAMPLES.glob("v?/*/summary.json"))
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def test_the_current_formats_have_samples():
-    assert {module.FORMAT_VERSION for module in (archive, checkpoints, configs, records)} == {1}
+    assert {module.FORMAT_VERSION for module in (archive, checkpoints, configs, records, file, manifest)} == {
+        1
+    }
     assert [run.name for run in RUNS] == ["darc", "mbpo", "mcwm", "sac", "target_sac"]
 
 
@@ -53,3 +56,10 @@ def test_a_stored_checkpoint_resumes(capsys):
     assert "Resuming from step 99" in capsys.readouterr().out
     assert summary("r")["validation"][0] == summary(SAMPLES / "v1/mcwm")["validation"][0]
     assert summary("r")["access"]["target_train"] == 120
+
+
+def test_a_stored_study_reports_and_its_file_still_plans(capsys):
+    assert main(["report", str(SAMPLES / "v1-study"), "--out", "report"]) == 0
+    assert "1 of 2 runs are finished" in capsys.readouterr().out
+    assert main(["study", str(SAMPLES / "v1-study/study.yml"), "--dry-run"]) == 0
+    assert "2 cells" in capsys.readouterr().out

@@ -1,8 +1,6 @@
-"""The command line. Heavy imports wait until the arguments are parsed, so that help comes at once."""
+"""The command line's flags, and its errors. Nothing heavy is imported, so that help comes at once."""
 
 import argparse
-import json
-import os
 import signal
 import sys
 import warnings
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mcwm_agents.errors import Busy, InputError, TrainingError, one_line, unknown
-from mcwm_agents.zoo import ALGORITHMS, BUSY
+from mcwm_agents.zoo import ALGORITHMS, BUSY, commands
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,11 +46,11 @@ def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> No
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="mcwm", description="Train and evaluate agents on shifted tasks.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser = _Parser(prog="mcwm", description="Train, evaluate and compare agents on shifted tasks.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    train = commands.add_parser("train", help="train and test an agent, and write a run folder")
-    train.set_defaults(handler=_train, parser=train)
+    train = subparsers.add_parser("train", help="train and test an agent, and write a run folder")
+    train.set_defaults(handler=commands.train, parser=train)
     train.add_argument("--algo", help=f"{', '.join(ALGORITHMS)}, or module:Class (default: mcwm)")
     train.add_argument("--env", help="the target's id, such as MCWM/HalfCheetahGravity-v5")
     train.add_argument("--seed", type=int, help="the training seed (default: 0)")
@@ -82,10 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--device", help="a torch device (default: cpu)")
     train.add_argument("--num-threads", type=int, metavar="N", help="default: 1")
 
-    evaluate = commands.add_parser(
+    evaluate = subparsers.add_parser(
         "evaluate", help="run a trained agent's deterministic policy on its target"
     )
-    evaluate.set_defaults(handler=_evaluate, parser=evaluate)
+    evaluate.set_defaults(handler=commands.evaluate, parser=evaluate)
     evaluate.add_argument("run_dir", type=Path, metavar="RUN_DIR")
     evaluate.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's test")
     evaluate.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4")
@@ -97,58 +95,42 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
 
-    listing = commands.add_parser("list", help="show the tasks, shifts, constraints and algorithms")
-    listing.set_defaults(handler=_list, parser=listing)
+    study = subparsers.add_parser("study", help="run a matrix of methods, tasks and seeds, or go on with it")
+    study.set_defaults(handler=commands.study, parser=study)
+    study.add_argument(
+        "file", metavar="FILE", help="a YAML file, or small, main, forced, mechanisms or backends"
+    )
+    study.add_argument(
+        "--out", type=Path, default=Path("runs/study"), metavar="DIR", help="default: runs/study"
+    )
+    study.add_argument("--dry-run", action="store_true", help="check the study and list its cells")
+    study.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="in place of the file's")
+    study.add_argument("--quick", action="store_true", help="every run at the quick budget")
+    study.add_argument("--workers", type=_count, metavar="N", help="cells at a time (default: one a core)")
+    study.add_argument(
+        "--shard", type=_shard, default=(0, 1), metavar="I/N", help="only every Nth cell, from I"
+    )
+    study.add_argument("--ray", metavar="ADDRESS", help="run the cells on this Ray cluster")
+
+    report = subparsers.add_parser("report", help="turn run records into tables and figures")
+    report.set_defaults(handler=commands.report, parser=report)
+    report.add_argument("folder", type=Path, metavar="DIR", help="a study's folder, or any folder of runs")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: DIR/report")
+    report.add_argument("--study", nargs="+", default=[], metavar="NAME", help="default: all in the folder")
+
+    listing = subparsers.add_parser("list", help="show the tasks, shifts, constraints and algorithms")
+    listing.set_defaults(handler=commands.catalogue, parser=listing)
     return parser
 
 
-def _train(args: argparse.Namespace) -> None:
-    from mcwm_agents.zoo import configs
-
-    config = configs.from_arguments(args)
-
-    from mcwm_agents.zoo import console, run
-
-    folder, summary = run.train(config, args.run_dir, args.resume)
-    console.print_summary(summary, folder)
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
 
 
-def _evaluate(args: argparse.Namespace) -> None:
-    if args.video and sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
-        # MuJoCo reads this when it is first imported.
-        os.environ.setdefault("MUJOCO_GL", "egl")
-
-    _require_suffix("--video", args.video, ".mp4")
-    _require_suffix("--plot", args.plot, ".png", ".pdf", ".svg")
-    if args.plot and not args.sweep:
-        raise InputError("--plot draws a sweep: add --sweep SHIFT")
-    if args.video and args.sweep:
-        raise InputError("--video films the run's own target, so it does not go with --sweep")
-
-    from mcwm_agents.zoo import console, sweep
-    from mcwm_agents.zoo.evaluation import FinishedRun
-
-    run = FinishedRun(args.run_dir, args.episodes)
-    if args.video:
-        run.film(args.video)
-    result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
-    plot = args.sweep and (args.plot or Path(f"sweep-{args.sweep[0]}.png"))
-    if args.json:
-        print(json.dumps(result, indent=2))
-    elif args.sweep:
-        console.print_sweep({sweep.level_text(point["level"]): point for point in result["levels"]}, plot)
-    else:
-        console.print_episodes(result, args.video)
-    if plot:
-        sweep.plot(result, f"{run.config.algo} trained on {run.config.env}", plot)
-
-
-def _require_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
-    if path is not None and path.suffix not in suffixes:
-        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, got {path}")
-
-
-def _list(args: argparse.Namespace) -> None:
-    from mcwm_agents.zoo.catalogue import catalogue
-
-    print(catalogue())
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(count) >= max(int(index), 1)):
+        raise argparse.ArgumentTypeError(f"expected I/N, such as 3/20, with I at most N, got {text!r}")
+    return int(index), int(count)

@@ -87,7 +87,7 @@ def from_arguments(args: Namespace) -> RunConfig:
     _check_sections(user, env, args.conf_file)
     values = merge(values, _layered((packaged, user), env, args.quick))
 
-    values = merge(values, _as_run(parse_pairs(args.hyperparams, "--hyperparams")))
+    values = merge(values, as_run(parse_pairs(args.hyperparams, "--hyperparams")))
     flags = {
         **{name: getattr(args, name) for name in ("env", "seed", "sim_env", "device", "num_threads")},
         # Absolute, so that the run can be resumed from any folder.
@@ -102,11 +102,15 @@ def from_arguments(args: Namespace) -> RunConfig:
     )
 
 
+def packaged_run(algo: str, env: str, quick: bool) -> dict[str, Any]:
+    return {"algo": algo} | _layered([_packaged(algo)], env, quick)
+
+
 def _layered(sources: Sequence[Mapping[str, Any]], env: str, quick: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for section in ("default", env, *(["quick"] if quick else [])):
         for source in sources:
-            values = merge(values, _as_run(source.get(section) or {}))
+            values = merge(values, as_run(source.get(section) or {}))
     return values
 
 
@@ -149,6 +153,6 @@ def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) ->
             raise InputError(f"{path}: {unknown('section', name, known, ['default', 'quick', 'an env id'])}")
 
 
-def _as_run(settings: Mapping[str, Any]) -> dict[str, Any]:
+def as_run(settings: Mapping[str, Any]) -> dict[str, Any]:
     run = {key: settings[key] for key in RUN_KEYS if key in settings}
     return run | {"hyperparams": {key: value for key, value in settings.items() if key not in RUN_KEYS}}

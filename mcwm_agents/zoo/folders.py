@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from mcwm_agents.errors import Busy, InputError
 from mcwm_agents.files import PARTIAL_FILES
+from mcwm_agents.zoo import records
 from mcwm_agents.zoo.configs import RunConfig
 
 LOCK = ".lock"
@@ -35,15 +36,29 @@ def is_unused(folder: Path) -> bool:
 def locked(folder: Path) -> Iterator[Path]:
     """The system lets the lock go when its process dies, however that happens."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise Busy(f"{folder} is in use by a run that is still going") from None
-    try:
+    with _held(folder / LOCK):
         for leftover in folder.glob(PARTIAL_FILES):
             leftover.unlink()
         yield folder
+
+
+@contextmanager
+def locked_file(out: Path, name: str, wait: bool = False) -> Iterator[None]:
+    """A lock that the commands working on one study folder share."""
+    (out / ".locks").mkdir(parents=True, exist_ok=True)
+    with _held(out / ".locks" / name, wait):
+        yield
+
+
+@contextmanager
+def _held(path: Path, wait: bool = False) -> Iterator[None]:
+    lock = FileLock(path, timeout=-1 if wait else 0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Busy(f"{path.parent} is in use by a run that is still going") from None
+    try:
+        yield
     finally:
         lock.release()
 
@@ -58,3 +73,11 @@ def claimed(config: RunConfig, run_dir: Path | None) -> Iterator[Path]:
                     yield folder
                     return
     raise InputError(f"{run_dir} already exists and is not empty: choose another --run-dir, or pass --resume")
+
+
+def tidy(folder: Path) -> None:
+    """Once the summary is there, nobody will train in the folder again."""
+    for name in (records.CHECKPOINT, records.UNFINISHED_MODEL, LOCK):
+        # Windows cannot remove a lock that is held.
+        with suppress(PermissionError):
+            (folder / name).unlink(missing_ok=True)

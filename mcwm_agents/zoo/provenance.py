@@ -13,8 +13,8 @@ import torch
 from mcwm_agents.zoo import ALGORITHMS
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.zoo.records import THEN
 
-THEN = " then "
 LIBRARIES = ("gymnasium", "mujoco", "numpy", "pysindy", "sb3-contrib", "scipy", "stable-baselines3", "torch")
 # The code that decides a result, given its config. The rest of the zoo only reads flags and reports.
 TRAINING_CODE = (

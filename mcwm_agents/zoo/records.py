@@ -1,5 +1,6 @@
 """The files of a run folder, and its summary."""
 
+import csv
 import hashlib
 import json
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import Any
 from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
 from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.zoo.notation import read_yaml
 
 FORMAT_VERSION = 1
 CONFIG = "config.yml"
@@ -19,6 +21,8 @@ METRICS = "metrics.csv"
 EQUATIONS = "equations.txt"
 SUMMARY = "summary.json"
 
+# Joins the two values in the provenance of a run that was resumed under something else.
+THEN = " then "
 # These differ between two runs that are otherwise the same.
 UNSEALED = ("timing", "peak_memory_mb", "checksum")
 
@@ -32,6 +36,14 @@ def checksum(summary: Mapping[str, Any]) -> str:
     return digest({name: value for name, value in summary.items() if name not in UNSEALED})
 
 
+def _curves_checksum(path: Path) -> str:
+    """Lets two runs' whole curves be compared from their summaries."""
+    rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+    return digest(
+        [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]
+    )
+
+
 def write_summary(
     folder: Path, config: RunConfig, test: dict[str, Any], facts: dict[str, Any]
 ) -> dict[str, Any]:
@@ -42,6 +54,8 @@ def write_summary(
         "seed": config.seed,
         "test": test,
         **facts,
+        "config_checksum": digest(read_yaml(folder / CONFIG)),
+        "curves_checksum": _curves_checksum(folder / METRICS),
     }
     summary["checksum"] = checksum(summary)
     write_atomically(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")

@@ -40,7 +40,7 @@ def train(
         with folders.locked(run_dir):
             if (run_dir / records.SUMMARY).is_file():
                 console.say(f"The run in {run_dir} is already finished.")
-                _tidy(run_dir)
+                folders.tidy(run_dir)
                 return run_dir, records.read_summary(run_dir / records.SUMMARY)
             checkpoints = _checkpoints(entrant, run_dir)
             reason = checkpoints.resume()
@@ -98,7 +98,7 @@ def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
         # On a full disk this fails too, and would hide the first error.
         with suppress(OSError):
             logger.close()
-    _tidy(folder)
+    folders.tidy(folder)
     return summary
 
 
@@ -123,11 +123,3 @@ def _test(entrant: Entrant) -> dict[str, Any]:
             model.logger.record(f"test/{name}", test[name])
     model.logger.dump(model.num_timesteps)
     return test
-
-
-def _tidy(folder: Path) -> None:
-    """Once the summary is there, nobody will train in the folder again."""
-    for name in (records.CHECKPOINT, records.UNFINISHED_MODEL, folders.LOCK):
-        # Windows cannot remove a lock that is held.
-        with suppress(PermissionError):
-            (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,156 @@
+"""What would make a table a comparison of unlike things. Each fault is named, with the records it is in."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from mcwm_agents.zoo import records
+from mcwm_agents.zoo.notation import leaves
+from mcwm_agents.zoo.report.collect import Record, Study, cell_of
+from mcwm_agents.zoo.study.manifest import NOT_IDENTITY, Group
+
+ALIKE: dict[str, Callable[[Record], Any]] = {
+    "code fingerprint": lambda record: record.get("provenance.code_fingerprint"),
+    "physics version": lambda record: ", ".join(
+        f"{name} {record.get(f'provenance.versions.{name}')}" for name in ("mujoco", "gymnasium")
+    ),
+    "budget": lambda record: record.config["n_timesteps"],
+    "evaluation seeds": lambda record: _span([episode["seed"] for episode in record.get("test.episodes")]),
+    "validation seeds": lambda record: _validation_seeds(record.config["hyperparams"].get("validation")),
+}
+
+
+def faults(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
+    used = list(dict.fromkeys(record for study in studies for record in study.records()))
+    problems = [problem for record in used if (problem := _alteration(record))]
+    if problems:
+        # The checks below would only trip over the same records.
+        return [*_duplicates(studies, found), *problems]
+    problems += _duplicates(studies, found)
+    for study in studies:
+        for name, read in ALIKE.items():
+            problems += _disagreements(name, list(study.records()), read)
+        for group in study.manifest.groups:
+            runs = study.runs[group.task, group.method]
+            problems += _disagreements(
+                "input file", list(runs.values()), lambda r: r.get("provenance.files") or None
+            )
+            problems += _config_faults(group, runs)
+    return list(dict.fromkeys(problems))
+
+
+def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
+    """What a reader should know, and is no reason to refuse."""
+    used = list(dict.fromkeys(record for study in studies for record in study.records()))
+    notes = []
+    for count, text in (
+        (len(found) - len(used), "belong to no study here, and are left out"),
+        (
+            sum("checksum" not in record.summary for record in used),
+            "have no checksum, so an edit would not show",
+        ),
+        (
+            sum(bool(record.get("provenance.inexact_resumes")) for record in used),
+            "were resumed, and not exactly",
+        ),
+    ):
+        if count:
+            notes.append(f"{count} of the records {text}.")
+    for name in ("precision", "cpu", "versions.torch", "versions.stable-baselines3"):
+        if len(kinds := sorted({str(record.get(f"provenance.{name}")) for record in used})) > 1:
+            notes.append(f"The runs differ in {name.removeprefix('versions.')}: {', '.join(kinds)}.")
+    return notes
+
+
+def _alteration(record: Record) -> str | None:
+    summary, test = record.summary, record.summary["test"]
+    if summary.get("checksum", checksum := records.checksum(summary)) != checksum:
+        return f"altered record: {record.folder / records.SUMMARY} does not match its checksum"
+    if any(summary[key] != record.config.get(key, 0) for key in ("algo", "env", "seed")):
+        return f"altered record: the summary and the config in {record.folder} are of different runs"
+    if summary.get("config_checksum", checksum := records.digest(record.config)) != checksum:
+        return f"altered record: {record.folder / records.CONFIG} is not the config that its run had"
+    try:
+        for measure in ("return", "length", "violations"):
+            mean = fmean(episode[measure] or 0 for episode in test["episodes"])
+            if not math.isclose(mean, test[f"{measure}_mean"] or 0, rel_tol=1e-9, abs_tol=1e-9):
+                return f"altered record: the mean {measure} in {record.folder} is not that of its episodes"
+    except (KeyError, TypeError, ValueError):
+        return f"altered record: the test episodes in {record.folder} are incomplete"
+    return None
+
+
+def _duplicates(studies: Sequence[Study], found: Sequence[Record]) -> Iterator[str]:
+    used = {record for study in studies for record in study.records()}
+    # Runs that were made by hand may lie anywhere. A study's cell is known by its folder too.
+    by_hand = not all(group.folder for study in studies for group in study.manifest.groups)
+    copies: dict[Any, list[Record]] = {}
+    for record in found:
+        settings = {name: value for name, value in record.config.items() if name not in NOT_IDENTITY}
+        copies.setdefault((records.digest(settings), record.summary["seed"]), []).append(record)
+        if not by_hand:
+            copies.setdefault(cell_of(record), []).append(record)
+    for first, *others in copies.values():
+        group = {first, *others}
+        # Two cells may come to one run, as when one names the precision that the other leaves to "auto".
+        distinct_cells = group <= used and len({record.folder.name for record in group}) == 1 and not by_hand
+        if others and (by_hand or group & used) and not distinct_cells:
+            yield f"duplicate record: {others[0].folder} is the same run as {first.folder}"
+        elif by_hand and first not in used:
+            yield f"config drift: {first.folder} has the method, task and seed of a run with other settings"
+
+
+def _disagreements(name: str, runs: Sequence[Record], read: Callable[[Record], Any]) -> Iterator[str]:
+    kinds: dict[str, list[Record]] = {}
+    for record in runs:
+        if (value := read(record)) is not None:
+            kinds.setdefault(value if isinstance(value, str) else json.dumps(value), []).append(record)
+    usual = max(kinds, key=lambda value: (records.THEN not in value, len(kinds[value])), default="")
+    for value, group in kinds.items():
+        where = f"{group[0].folder}" + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        if records.THEN in value:
+            yield f"{name} drift: {value} within the run in {where}"
+        elif value != usual:
+            yield f"{name} drift: {value} in {where}, against {usual} in {kinds[usual][0].folder}"
+
+
+def _config_faults(group: Group, runs: dict[int, Record]) -> Iterator[str]:
+    expected = dict(leaves(group.config))
+    free = {*NOT_IDENTITY, "device", "num_threads"}
+    if expected.get("hyperparams.precision") == "auto" or not group.folder:
+        free.add("hyperparams.precision")
+    for seed, record in runs.items():
+        actual = dict(leaves(record.config))
+        if record.summary["seed"] != seed:
+            yield f"config drift: {record.folder} holds the run of seed {record.summary['seed']}"
+        if keys := [
+            key for key in expected | actual if key not in free and actual.get(key) != expected.get(key)
+        ]:
+            key = keys[0]
+            kind = (
+                "budget"
+                if key == "n_timesteps"
+                else "evaluation seeds"
+                if key.startswith("test.")
+                else "config"
+            )
+            values = f"{actual.get(key)} in {record.folder}, and {expected.get(key)} for its method"
+            yield f"{kind} drift: {key.removeprefix('hyperparams.')} is {values}"
+        spent = record.get(
+            "access.simulator" if actual.get("hyperparams.env_is_simulator") else "access.target_train"
+        )
+        if spent != record.config["n_timesteps"]:
+            yield f"budget drift: {record.folder} took {spent} of {record.config['n_timesteps']} steps"
+
+
+def _span(seeds: Sequence[int]) -> str:
+    consecutive = list(seeds) == list(range(seeds[0], seeds[0] + len(seeds)))
+    return f"{seeds[0]} to {seeds[-1]}" if consecutive else str(list(seeds))
+
+
+def _validation_seeds(validation: dict[str, Any] | None) -> str | None:
+    if not validation or not {"first_seed", "episodes"} <= validation.keys():
+        return None
+    return _span(range(validation["first_seed"], validation["first_seed"] + validation["episodes"]))

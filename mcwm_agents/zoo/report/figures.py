@@ -1,0 +1,219 @@
+"""A study's figures, with a column a task."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from mcwm_agents.zoo.report.collect import Record, Study
+from mcwm_agents.zoo.report.statistics import MEASURES, Contrast, mean_and_sd
+
+TASKS_A_FIGURE = 3
+STYLE: dict[Any, Any] = {
+    # A name with dollar signs is no formula.
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    # Journals refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+MARKERS = "osD^vP*X<>"
+VERDICTS = {"favourable": ("#0072b2", "o"), "unfavourable": ("#d55e00", "s"), "unresolved": ("#777777", "D")}
+
+
+@dataclass(frozen=True)
+class Picture:
+    key: str
+    title: str
+    caption: str
+    figure: Figure
+
+
+def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
+    """Draw and save these under `STYLE`."""
+    kinds: list[tuple[str, str, str, Callable[[Sequence[str]], Figure | None]]] = [
+        (
+            "curves",
+            "Learning curves",
+            "Validation episodes against target access: the training plus validation steps on the target. "
+            "Lines are means over seeds, and bands are ± one SD.",
+            lambda tasks: _curves(study, tasks),
+        ),
+        (
+            "contrasts",
+            "Contrasts",
+            "Mean paired differences with their 95% intervals. A colour is the verdict for the first method.",
+            lambda tasks: _forest(contrasts, tasks),
+        ),
+        (
+            "tradeoff",
+            "Return against violations",
+            "Small marks are seeds, and large ones their means. Up and to the left is better.",
+            lambda tasks: _tradeoff(study, tasks),
+        ),
+        (
+            "risks",
+            "The two risks",
+            "One mark a seed. The direct model wins above the diagonal, and the residual below it.",
+            lambda tasks: _risks(study, tasks),
+        ),
+    ]
+    tasks = [task for task in study.tasks if any(study.runs[task, method] for method in study.methods)]
+    pages = [tasks[start : start + TASKS_A_FIGURE] for start in range(0, len(tasks), TASKS_A_FIGURE)]
+    for key, title, caption, draw in kinds:
+        for page, some in enumerate(pages, 1):
+            if (figure := draw(some)) is not None:
+                yield Picture(key if page == 1 else f"{key}-{page}", title, caption, figure)
+
+
+def _panels(tasks: Sequence[str], rows: int, height: float, extra_width: float = 1.0) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(extra_width + 3.1 * len(tasks), height), layout="constrained")
+    grid = figure.subplots(rows, len(tasks), squeeze=False)
+    for axes, task in zip(grid[0], tasks, strict=True):
+        axes.set_title(textwrap.fill(task, 36))
+    for axes in grid.flat:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+    return figure, grid
+
+
+def _look(study: Study, method: str) -> dict[str, Any]:
+    index = study.methods.index(method)
+    return {"color": colormaps["tab10"](index % 10), "marker": MARKERS[(index + index // 10) % len(MARKERS)]}
+
+
+def _legend(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
+    handles = [Line2D([], [], linestyle="none", **look) for look in looks.values()]
+    widest = min(max(map(len, looks)), 40)
+    columns = max(1, min(len(looks), int(figure.get_figwidth() / (0.55 + 0.075 * widest))))
+    figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(looks) // columns))
+    legend = figure.legend(
+        handles, ["."] * len(looks), loc="outside lower center", ncols=columns, frameon=False
+    )
+    # Set afterwards, since Matplotlib hides a label that starts with an underscore.
+    for text, name in zip(legend.get_texts(), looks, strict=True):
+        text.set_text(textwrap.fill(name, 40))
+
+
+def _runs(study: Study, tasks: Sequence[str], having: str) -> Iterator[tuple[int, str, list[Record]]]:
+    for column, task in enumerate(tasks):
+        for method in study.methods:
+            if runs := [r for r in study.runs[task, method].values() if r.get(having) not in (None, [])]:
+                yield column, method, runs
+
+
+def _curves(study: Study, tasks: Sequence[str]) -> Figure | None:
+    groups = list(_runs(study, tasks, "validation"))
+    if not groups:
+        return None
+    measures = list(MEASURES) if any(_runs(study, tasks, "test.violations_mean")) else ["return"]
+    figure, grid = _panels(tasks, len(measures), 0.5 + 2.2 * len(measures))
+    for column, method, runs in groups:
+        checkpoints = list(zip(*(record.get("validation") for record in runs), strict=False))
+        x = [np.mean([point["target_access"] for point in seeds]) for seeds in checkpoints]
+        for axes, measure in zip(grid[:, column], measures, strict=True):
+            figures = [mean_and_sd(point[f"{measure}_mean"] for point in seeds) for seeds in checkpoints]
+            mean, sd = np.array(figures, dtype=float).T
+            look = _look(study, method)
+            axes.plot(x, mean, markersize=3.5, linewidth=1.3, **look)
+            low = np.maximum(mean - sd, 0) if measure == "violations" else mean - sd
+            axes.fill_between(x, low, mean + sd, color=look["color"], alpha=0.15, linewidth=0)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for axes, measure in zip(grid[:, 0], measures, strict=True):
+        axes.set_ylabel(f"{measure} an episode")
+    for axes in grid[-1]:
+        axes.set_xlabel("target steps")
+    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
+    return figure
+
+
+def _forest(contrasts: Sequence[Contrast], tasks: Sequence[str]) -> Figure | None:
+    shown = [contrast for contrast in contrasts if contrast.task in tasks and contrast.pairs]
+    if not shown:
+        return None
+    labels, measures = (list(dict.fromkeys(getattr(c, name) for c in shown)) for name in ("label", "measure"))
+    wrapped = [textwrap.fill(label, 36) for label in labels]
+    lines = max(label.count("\n") + 1 for label in wrapped)
+    height = 0.3 + len(measures) * (0.8 + (0.1 + 0.14 * lines) * len(labels))
+    figure, grid = _panels(tasks, len(measures), height, extra_width=2.2)
+    for (row, column), axes in np.ndenumerate(grid):
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set_yticks(range(len(labels)) if column == 0 else [], wrapped if column == 0 else [])
+        axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"difference in {measures[row]}")
+        for verdict, (colour, marker) in VERDICTS.items():
+            some = [
+                c for c in shown if (c.task, c.measure, c.verdict) == (tasks[column], measures[row], verdict)
+            ]
+            axes.plot(
+                [c.mean for c in some], [labels.index(c.label) for c in some], marker, color=colour, ms=4
+            )
+            if bars := [(labels.index(c.label), *c.interval) for c in some if c.interval]:
+                axes.hlines(*np.transpose(bars), color=colour)
+    _legend(
+        figure, {name: {"color": colour, "marker": marker} for name, (colour, marker) in VERDICTS.items()}
+    )
+    return figure
+
+
+def _scatter(axes: Axes, runs: Sequence[Record], x: str, y: str, **look: Any) -> np.ndarray:
+    points = np.array([(record.get(x), record.get(y)) for record in runs], dtype=float)
+    axes.plot(*points.T, linestyle="none", **look)
+    return points
+
+
+def _tradeoff(study: Study, tasks: Sequence[str]) -> Figure | None:
+    groups = list(_runs(study, tasks, "test.violations_mean"))
+    if not groups:
+        return None
+    figure, (row,) = _panels(tasks, 1, 3.0)
+    for column, method, runs in groups:
+        axes, look = row[column], _look(study, method)
+        points = _scatter(axes, runs, "test.violations_mean", "test.return_mean", ms=3, alpha=0.45, **look)
+        axes.plot(*points.mean(0), ms=8, markeredgecolor="black", markeredgewidth=0.7, zorder=3, **look)
+        axes.set_xlabel("violations an episode")
+    row[0].set_ylabel("test return")
+    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
+    return figure
+
+
+def _risks(study: Study, tasks: Sequence[str]) -> Figure | None:
+    # Methods that fit the same models would hide each other, so a point goes to the first that has it.
+    seen: set[tuple[int, float, float]] = set()
+    groups = []
+    for column, method, runs in _runs(study, tasks, "route"):
+        points = {(column, r.get("route.direct_risk"), r.get("route.residual_risk")): r for r in runs}
+        if new := [record for point, record in points.items() if point not in seen]:
+            groups.append((column, method, new))
+        seen |= points.keys()
+    if not groups:
+        return None
+    figure, (row,) = _panels(tasks, 1, 3.2)
+    for column, method, runs in groups:
+        _scatter(
+            row[column],
+            runs,
+            "route.direct_risk",
+            "route.residual_risk",
+            ms=4.5,
+            alpha=0.8,
+            **_look(study, method),
+        )
+    for column, axes in enumerate(row):
+        risks = [risk for where, *both in seen if where == column for risk in both if np.isfinite(risk)]
+        top = 1.1 * max(risks, default=1) or 1
+        axes.plot([0, top], [0, top], color="black", linewidth=0.8)
+        axes.set(xlim=(0, top), ylim=(0, top), xlabel="direct risk")
+    row[0].set_ylabel("residual risk")
+    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
+    return figure

@@ -1,0 +1,133 @@
+"""The report's statistics. The unit is always a training seed, and tasks are never pooled."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean, stdev
+
+import numpy as np
+from scipy.stats import bootstrap
+
+from mcwm_agents.zoo.report.collect import Record, Study
+
+RESAMPLES = 20_000
+FEW_SEEDS = 5
+# Each measure, and the sign of a change for the better.
+MEASURES = {"return": 1, "violations": -1}
+UNSELECTED = "its unselected route"
+# What an automatic run shares with its selected forced run.
+MATCHED = (
+    *("test", "access", "updates", "validation", "restored_from", "residual", "trust", "curves_checksum"),
+    *("route.selected", "route.direct_risk", "route.residual_risk", "route.rmse_ratio"),
+)
+
+
+def mean_and_sd(values: Iterable[float | None]) -> tuple[float | None, float | None]:
+    """The sample SD. What was not measured is left out, and is never taken for 0."""
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None, stdev(known) if len(known) > 1 else None
+
+
+def interval(differences: Sequence[float]) -> tuple[float, float] | None:
+    """The 95% percentile bootstrap of the mean. It is seeded, so a report repeats."""
+    if len(differences) < 2:
+        return None
+    result = bootstrap(
+        (np.array(differences, dtype=float),),
+        np.mean,
+        n_resamples=RESAMPLES,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    task: str
+    first: str
+    second: str
+    measure: str
+    pairs: int
+    mean: float | None
+    interval: tuple[float, float] | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.first} − {self.second}"
+
+    @property
+    def verdict(self) -> str:
+        """For the first of the two methods."""
+        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+            return "unresolved"
+        return "favourable" if self.interval[0] * MEASURES[self.measure] > 0 else "unfavourable"
+
+
+def contrasts(study: Study) -> list[Contrast]:
+    manifest = study.manifest
+    found: list[Contrast] = []
+    for task in study.tasks:
+        for index, reference in enumerate(manifest.references):
+            for method in study.methods:
+                if method not in manifest.references[: index + 1]:
+                    names = (
+                        (reference, method)
+                        if manifest.contrast.startswith("reference")
+                        else (method, reference)
+                    )
+                    found += _paired(task, names, *(study.runs[task, name] for name in names))
+        for method, forced in forced_arms(study, task).items():
+            runs = study.runs[task, method]
+            other = {"direct": "residual", "residual": "direct"}
+            unselected = {
+                seed: twin
+                for seed, record in runs.items()
+                if (twin := forced.get(other.get(record.get("route.selected"), ""), {}).get(seed))
+            }
+            if unselected or len(forced) > 1:
+                found += _paired(task, (method, UNSELECTED), runs, unselected)
+    return found
+
+
+def _paired(
+    task: str, names: tuple[str, str], first: Mapping[int, Record], second: Mapping[int, Record]
+) -> Iterator[Contrast]:
+    for measure in MEASURES:
+        key = f"test.{measure}_mean"
+        pairs = [
+            (first[seed].get(key), second[seed].get(key)) for seed in sorted(first.keys() & second.keys())
+        ]
+        differences = [a - b for a, b in pairs if a is not None and b is not None]
+        mean = fmean(differences) if differences else None
+        yield Contrast(task, *names, measure, len(differences), mean, interval(differences))
+
+
+def forced_arms(study: Study, task: str) -> dict[str, dict[str, dict[int, Record]]]:
+    """For each method that routes by itself: by route, the runs that differ only in forcing it."""
+    groups = [g for g in study.manifest.groups if g.task == task and "route" in g.config["hyperparams"]]
+
+    def settings(config: dict) -> dict:
+        return config | {"seed": 0, "hyperparams": config["hyperparams"] | {"route": None}}
+
+    arms = {
+        automatic.method: {
+            route: study.runs[task, group.method]
+            for group in groups
+            if (route := group.config["hyperparams"]["route"]) != "auto"
+            and settings(group.config) == settings(automatic.config)
+        }
+        for automatic in groups
+        if automatic.config["hyperparams"]["route"] == "auto"
+    }
+    return {method: forced for method, forced in arms.items() if forced}
+
+
+def mismatches(automatic: Record, forced: Record) -> list[str]:
+    return [name for name in MATCHED if automatic.get(name) != forced.get(name)]
+
+
+def jaccard(supports: Sequence[Iterable[str]]) -> float | None:
+    """The mean over pairs of seeds of |A ∩ B| / |A ∪ B|. Two empty supports agree."""
+    pairs = list(combinations(map(set, supports), 2))
+    return fmean(len(a & b) / len(a | b) if a | b else 1.0 for a, b in pairs) if pairs else None

@@ -1,0 +1,266 @@
+"""A study's tables. A row holds raw values, which the CSV keeps and the columns put into words."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from mcwm_agents.zoo.report import statistics
+from mcwm_agents.zoo.report.collect import Record, Study
+from mcwm_agents.zoo.report.statistics import FEW_SEEDS, RESAMPLES, Contrast, mean_and_sd
+
+Row = dict[str, Any]
+NOT_MEASURED = "not measured"
+NONE = "–"
+
+
+class Column(NamedTuple):
+    header: str
+    show: Callable[[Row], str]
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    key: str
+    title: str
+    caption: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+    def text(self) -> list[list[str]]:
+        return [[column.show(row) for column in self.columns] for row in self.rows]
+
+
+def number(value: float | None, form: str) -> str:
+    return NONE if value is None else format(value, f"z{form}").replace("-", "−")
+
+
+def _words(header: str, key: str) -> Column:
+    return Column(header, lambda row: str(row[key] or NONE), numeric=False)
+
+
+def _figure(header: str, key: str, form: str) -> Column:
+    return Column(header, lambda row: number(row[key], form))
+
+
+def _spread(header: str, key: str, form: str, absent: str = NONE) -> Column:
+    def show(row: Row) -> str:
+        mean, sd = row[f"{key}_mean"], row[f"{key}_sd"]
+        if mean is None:
+            return absent if row["seeds"] else "missing"
+        return number(mean, form) + ("" if sd is None else f" ± {number(sd, form)}")
+
+    return Column(header, show)
+
+
+NAMES = (_words("Task", "task"), _words("Method", "method"), _figure("Seeds", "seeds", ",.0f"))
+
+
+def _summaries(study: Study, having: str | None, **paths: str) -> Iterator[tuple[Row, list[Record]]]:
+    """For each task and method whose records have `having`: the mean and SD of each of `paths`."""
+    for (task, method), by_seed in study.runs.items():
+        runs = [record for record in by_seed.values() if having is None or record.get(having) is not None]
+        row: Row = {"task": task, "method": method, "seeds": len(runs)}
+        for name, path in paths.items():
+            row[f"{name}_mean"], row[f"{name}_sd"] = mean_and_sd(record.get(path) for record in runs)
+        if runs or having is None:
+            yield row, runs
+
+
+def results(study: Study) -> Table:
+    rows = []
+    for row, runs in _summaries(
+        study, None, **{m: f"test.{m}_mean" for m in ("return", "violations", "length")}
+    ):
+        missing = sorted(set(study.manifest.seeds) - {record.summary["seed"] for record in runs})
+        rows.append(row | {"missing_seeds": _spans(missing)})
+    columns = [
+        *NAMES,
+        _spread("Return", "return", ",.1f"),
+        _spread("Violations", "violations", ",.2f", NOT_MEASURED),
+        _spread("Episode length", "length", ",.0f"),
+        *([_words("Missing seeds", "missing_seeds")] if any(row["missing_seeds"] for row in rows) else []),
+    ]
+    caption = "Mean ± sample SD, over training seeds, of each seed's mean test episode."
+    return Table("results", "Results", caption, columns, rows)
+
+
+def _spans(seeds: Sequence[int]) -> str:
+    spans: list[list[int]] = []
+    for seed in seeds:
+        if spans and seed == spans[-1][-1] + 1:
+            spans[-1].append(seed)
+        else:
+            spans.append([seed])
+    return ", ".join(f"{s[0]} to {s[-1]}" if len(s) > 2 else ", ".join(map(str, s)) for s in spans)
+
+
+def contrasts(found: Sequence[Contrast]) -> Table:
+    rows: dict[tuple[str, str, str], Row] = {}
+    for contrast in found:
+        names = {"task": contrast.task, "first": contrast.first, "second": contrast.second}
+        row = rows.setdefault((contrast.task, contrast.first, contrast.second), dict(names))
+        low, high = contrast.interval or (None, None)
+        verdict = (
+            contrast.verdict if contrast.pairs else NOT_MEASURED if row.get("return_pairs") else "missing"
+        )
+        values = {
+            "pairs": contrast.pairs,
+            "mean": contrast.mean,
+            "low": low,
+            "high": high,
+            "verdict": verdict,
+        }
+        row |= {f"{contrast.measure}_{name}": value for name, value in values.items()}
+
+    def estimate(key: str, form: str) -> Callable[[Row], str]:
+        def show(row: Row) -> str:
+            mean, low, high = (number(row[f"{key}_{name}"], form) for name in ("mean", "low", "high"))
+            return mean if low == NONE else f"{mean} [{low}, {high}]"
+
+        return show
+
+    def verdict_of(key: str) -> Column:
+        few = range(1, FEW_SEEDS)
+        return Column(
+            "Verdict", lambda row: row[f"{key}_verdict"] + " *" * (row[f"{key}_pairs"] in few), False
+        )
+
+    columns = [
+        NAMES[0],
+        Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
+        _figure("Seeds", "return_pairs", ",.0f"),
+        *(Column("Return", estimate("return", ",.1f")), verdict_of("return")),
+        *(Column("Violations", estimate("violations", ",.2f")), verdict_of("violations")),
+    ]
+    caption = (
+        f"The mean difference, paired by seed, with its 95% percentile-bootstrap interval ({RESAMPLES:,} "
+        "resamples). A verdict is for the first method, and is given only if the interval excludes zero. "
+        "The intervals are not corrected for their number."
+    )
+    if any(0 < contrast.pairs < FEW_SEEDS for contrast in found):
+        caption += (
+            " * Caution: with fewer than five seeds a bootstrap interval is far too narrow. Three seeds of "
+            "two equal methods all fall on one side a quarter of the time, so take these verdicts as hints."
+        )
+    return Table("contrasts", "Contrasts", caption, columns, list(rows.values()))
+
+
+def routing(study: Study) -> Table:
+    paths = {name: f"route.{name}" for name in ("direct_risk", "residual_risk", "rmse_ratio")}
+    rows = []
+    for row, runs in _summaries(study, "route", **paths):
+        counts = Counter(record.get("route.selected") for record in runs)
+        forced = any(record.get("route.forced") for record in runs)
+        rows.append(row | {"forced": forced, "direct": counts["direct"], "residual": counts["residual"]})
+    columns = [
+        *NAMES,
+        Column("Choice", lambda row: "forced" if row["forced"] else "by risk", numeric=False),
+        _figure("Direct", "direct", ",.0f"),
+        _figure("Residual", "residual", ",.0f"),
+        _spread("Direct risk", "direct_risk", ".4f"),
+        _spread("Residual risk", "residual_risk", ".4f"),
+        _spread("RMSE ratio", "rmse_ratio", ".2f"),
+    ]
+    caption = "How many seeds deployed each model, and both models' calibration risks."
+    return Table("routing", "Routing", caption, columns, rows)
+
+
+def exact_match(study: Study) -> Table:
+    rows = []
+    for task in study.tasks:
+        for method, forced in statistics.forced_arms(study, task).items():
+            checks = {
+                seed: statistics.mismatches(record, twin)
+                for seed, record in study.runs[task, method].items()
+                if (twin := forced.get(record.get("route.selected"), {}).get(seed))
+            }
+            faults = [f"seed {seed} ({', '.join(names)})" for seed, names in checks.items() if names]
+            verdict = f"DIFFERS: {'; '.join(faults)}" if faults else "exact" if checks else "no pair to check"
+            counts = {"seeds": len(checks), "identical": len(checks) - len(faults)}
+            rows.append({"task": task, "method": method, **counts, "verdict": verdict})
+    columns = [*NAMES, _figure("Identical", "identical", ",.0f"), _words("Verdict", "verdict")]
+    caption = (
+        "An automatic run must equal the run forced onto the route that it chose, in its test, its curves "
+        "and its diagnostics. This holds only between runs on the same kind of machine."
+    )
+    return Table("exact-match", "Exact-match check", caption, columns, rows)
+
+
+def residual(study: Study) -> Table:
+    names = ("calibration_rmse", "state_parameters", "active_features", "deployed_features")
+    rows = []
+    for row, runs in _summaries(study, "residual", **{name: f"residual.{name}" for name in names}):
+        supports = [support for record in runs if (support := record.get("residual.support")) is not None]
+        rows.append(
+            row | {"backend": runs[0].get("residual.backend"), "jaccard": statistics.jaccard(supports)}
+        )
+    columns = [
+        *NAMES,
+        _words("Back end", "backend"),
+        _spread("Calibration RMSE", "calibration_rmse", ".3f"),
+        _spread("Parameters", "state_parameters", ",.0f"),
+        _spread("Active", "active_features", ",.0f"),
+        _spread("Deployed", "deployed_features", ",.0f"),
+        _figure("Support overlap", "jaccard", ".2f"),
+    ]
+    caption = (
+        "The state correction's error, its trainable parameters, and its active and deployed features. "
+        "Overlap is the mean Jaccard index of two seeds' active features."
+    )
+    return Table("residual", "Residual back end and support", caption, columns, rows)
+
+
+def trust(study: Study) -> Table:
+    paths = {f"{name}_weight": f"trust.replay_weights.{name}" for name in ("mean", "min", "max")}
+    paths |= {name: f"trust.{name}_rate" for name in ("rejection", "low_weight", "non_finite")}
+    columns = [
+        *NAMES,
+        _spread("Mean weight", "mean_weight", ".3f"),
+        _figure("Least", "min_weight_mean", ".3f"),
+        _figure("Greatest", "max_weight_mean", ".3f"),
+        _spread("Rejected", "rejection", ".1%"),
+        _figure("Too light", "low_weight_mean", ".1%"),
+        _figure("Not finite", "non_finite_mean", ".1%"),
+    ]
+    caption = (
+        "Confidence weights on the first replay rows at the last fit, and the shares of imagined rows that "
+        "failed a predicate, weighed too little or were not finite."
+    )
+    return Table("trust", "Trust", caption, columns, [row for row, _ in _summaries(study, "trust", **paths)])
+
+
+def access(study: Study) -> Table:
+    headers = {
+        "target_logged": "Target, logged",
+        "target_train": "Target, training",
+        "target_validation": "Target, validation",
+        "target_test": "Target, test",
+        "simulator": "Simulator",
+    }
+    paths = {name: f"access.{name}" for name in headers} | {"updates": "updates", "seconds": "timing.total"}
+    rows = [row for row, _ in _summaries(study, "access", **paths)]
+    columns = [
+        *NAMES,
+        *(
+            _figure(header, f"{name}_mean", ",.0f")
+            for name, header in (headers | {"updates": "Updates", "seconds": "Seconds"}).items()
+            if any(row[f"{name}_mean"] is not None for row in rows)
+        ),
+    ]
+    return Table(
+        "access", "Access", "The steps and the compute of a run, as means over seeds.", columns, rows
+    )
+
+
+def every_run(study: Study) -> list[Row]:
+    """One row a cell, for the reader's own statistics."""
+    paths = [f"test.{name}_mean" for name in ("return", "violations", "length")]
+    paths += ["route.selected", "route.direct_risk", "route.residual_risk", "provenance.code_fingerprint"]
+    return [
+        {"task": task, "method": method, "seed": seed, "status": "finished" if seed in runs else "missing"}
+        | {path.partition(".")[2]: runs[seed].get(path) if seed in runs else None for path in paths}
+        for (task, method), runs in study.runs.items()
+        for seed in study.manifest.seeds
+    ]

@@ -1,0 +1,1 @@
+"""A matrix of methods, tasks and seeds, run as one."""

@@ -1,0 +1,65 @@
+"""Expands a study file, and builds each of its agents once, so that a mistake shows before any run."""
+
+from typing import Any
+
+from mcwm_agents.darc import DARC
+from mcwm_agents.errors import InputError
+from mcwm_agents.mcwm import MCWM
+from mcwm_agents.settings import parse
+from mcwm_agents.zoo.agents import build_entrant
+from mcwm_agents.zoo.algorithms import algorithm_class
+from mcwm_agents.zoo.configs import RunConfig, as_run, packaged_run
+from mcwm_agents.zoo.notation import merge
+from mcwm_agents.zoo.study.file import Method, StudyFile, Task
+from mcwm_agents.zoo.study.manifest import Group, Manifest
+
+
+def plan(study: StudyFile) -> Manifest:
+    groups: dict[str, Group] = {}
+    for task_name, task in study.tasks.items():
+        for name, method in study.methods.items():
+            try:
+                group = Group.of(name, task_name, _resolved(study, method, task), method.borrowed)
+            except InputError as error:
+                raise InputError(f"{name} on {task_name}: {error}") from error
+            if (twin := groups.setdefault(group.folder, group)) is not group:
+                raise InputError(
+                    f"{name} on {task_name} has the same settings as {twin.method} on {twin.task}"
+                )
+    for key in ("n_timesteps", "test"):
+        first, *others = groups.values()
+        if other := next((group for group in others if group.config[key] != first.config[key]), None):
+            raise InputError(f"{first.method} and {other.method} differ in {key}, so they cannot be compared")
+    return Manifest(
+        name=study.name,
+        title=study.title or study.name,
+        seeds=study.seeds,
+        groups=list(groups.values()),
+        references=study.reference or [next(iter(study.methods))],
+        contrast=study.contrast,
+    )
+
+
+def _resolved(study: StudyFile, method: Method, task: Task) -> RunConfig:
+    values = packaged_run(method.algo, task.env, study.quick)
+    budget = {} if study.n_timesteps is None else {"n_timesteps": study.n_timesteps}
+    for layer in (as_run(study.hyperparams), budget, as_run(method.hyperparams)):
+        values = merge(values, layer)
+    config = parse(RunConfig, values | _inputs_used(method.algo, task, values["hyperparams"]))
+    resolved = build_entrant(config).config
+    if "precision" in resolved.hyperparams:
+        # As asked for and not as chosen here, so that a cell is the same cell on every machine.
+        resolved.hyperparams["precision"] = config.hyperparams.get("precision", "auto")
+    return resolved
+
+
+def _inputs_used(algo: str, task: Task, hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """A task may offer a simulator and logged simulator steps, of which each method takes what it can use."""
+    cls, inputs = algorithm_class(algo), task.model_dump()
+    takes_data = issubclass(cls, MCWM) and task.sim_data is not None
+    takes_env = issubclass(cls, MCWM | DARC) or hyperparams.get("env_is_simulator")
+    if not takes_data:
+        del inputs["sim_data"]
+    if takes_data or not takes_env:
+        del inputs["sim_env"], inputs["sim_env_kwargs"]
+    return inputs
