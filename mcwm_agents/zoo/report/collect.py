@@ -10,7 +10,7 @@ from typing import Any
 
 from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.zoo import configs, records
-from mcwm_agents.zoo.notation import leaves, load_yaml
+from mcwm_agents.zoo.notation import leaves, load_yaml, read_yaml
 from mcwm_agents.zoo.study.manifest import SUFFIX, Cell, Group, Manifest, read_manifest
 
 REQUIRED = {
@@ -73,26 +73,31 @@ def _read(folder: Path) -> Record:
         text = (folder / records.CONFIG).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{folder} has a summary and no readable {records.CONFIG}") from error
-    # YAML is slow to parse, and a group's configs differ in this line alone.
-    seed = re.search(r"^seed: (\d+)$", text, re.M)
-    try:
-        config = _parsed(text.replace(f"\n{seed[0]}\n", "\nseed: 0\n") if seed else text)
-    except InputError as error:
-        raise InputError(f"{folder}: {error}") from error
-    record = Record(folder, summary, config | ({"seed": int(seed[1])} if seed else {}))
+    record = Record(folder, summary, _config(text, folder / records.CONFIG))
     for name, kind in REQUIRED.items():
         if not isinstance(record.get(name, ...), kind):
             raise InputError(f"altered record: {folder} has no valid {name}")
     return record
 
 
-@cache
-def _parsed(text: str) -> dict[str, Any]:
-    config = load_yaml(text, records.CONFIG)
-    if not (isinstance(config, dict) and {"algo", "env", "n_timesteps", "hyperparams"} <= config.keys()):
-        raise InputError(f"{records.CONFIG} is not a run's config")
-    check_format(config.get("format_version"), configs.FORMAT_VERSION, records.CONFIG)
+def _config(text: str, path: Path) -> dict[str, Any]:
+    try:
+        # YAML is slow to parse, and runs have most of their top-level entries in common.
+        entries = [_entry(part) for part in re.split(r"\n(?=[a-z])", text)]
+        config = {name: value for entry in entries for name, value in entry.items()}
+    except InputError:
+        config = read_yaml(path)
+    if not {"algo", "env", "n_timesteps", "hyperparams"} <= config.keys():
+        raise InputError(f"{path} is not a run's config")
+    check_format(config.get("format_version"), configs.FORMAT_VERSION, str(path))
     return config
+
+
+@cache
+def _entry(text: str) -> dict[str, Any]:
+    if not isinstance(entry := load_yaml(text, records.CONFIG), dict):
+        raise InputError("not an entry")
+    return entry
 
 
 def find_studies(root: Path, found: Sequence[Record], only: Sequence[str] = ()) -> list[Study]:
