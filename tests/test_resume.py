@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from runs import TOY, WALKER, Crash, at_call, command, crash, crashed, results, summary, train
 from stable_baselines3 import SAC
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -169,6 +170,15 @@ def test_a_stock_agent_goes_on_with_its_replay_and_repeats_no_step(algo, capsys)
     assert (record["updates"], record["provenance"]["inexact_resumes"]) == (51, [30, 95])
     assert [point["online_step"] for point in record["validation"]] == [30, 60]
     assert algo != "sac" or SAC.load("cut/model.zip").replay_buffer.size() == 0
+
+
+def test_auto_keeps_the_precision_that_the_run_began_in(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    crashed(EnsembleSAC, "_store_transition", 85, "mcwm", "cut", precision="auto")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert train("mcwm", "cut", "--resume", precision="bfloat16") == 2
+    assert train("mcwm", "cut", "--resume", precision="auto") == 0
+    assert summary("cut")["provenance"]["precision"] == "float32"
 
 
 def test_changed_code_is_recorded(monkeypatch, capsys):

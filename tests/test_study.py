@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -267,6 +268,14 @@ def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(cluster, loc
         finally:
             driver.kill()
     assert records("out") == records(local[0]) and len(list(Path("out").rglob("model.zip"))) == 4
+
+
+def test_a_cluster_that_is_not_there_is_refused_at_once(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ray", object())
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        assert main(["study", study_file(), "--ray", f"127.0.0.1:{unused.getsockname()[1]}"]) == 2
+    assert "cannot reach Ray" in capsys.readouterr().err and not Path("runs").exists()
 
 
 def test_a_node_is_sent_the_cells_own_modules_and_data(monkeypatch):

@@ -26,29 +26,42 @@ def train(
     """Returns the run folder and its summary. With `resume`, a run that never began is begun."""
     with limited_threads(config.num_threads):
         entrant = build_entrant(config)
-        config = entrant.config
         if resume and run_dir is None:
-            run_dir = _find_run(config)
-        if not (resume and run_dir is not None and (run_dir / records.CONFIG).is_file()):
-            with folders.claimed(config, run_dir) as folder:
-                write_atomically(folder / records.CONFIG, config.to_yaml())
-                console.print_start(config, folder, "There was nothing to resume." if resume else None)
-                return folder, _finish(entrant, _checkpoints(entrant, folder))
+            run_dir = _find_run(entrant.config)
+        if resume and run_dir is not None and (run_dir / records.CONFIG).is_file():
+            return run_dir, _resume(_matching(entrant, config, run_dir), run_dir)
+        with folders.claimed(config, run_dir) as folder:
+            write_atomically(folder / records.CONFIG, entrant.config.to_yaml())
+            console.print_start(entrant.config, folder, "There was nothing to resume." if resume else None)
+            return folder, _finish(entrant, _checkpoints(entrant, folder))
 
-        if different := differences(read_run_config(run_dir / records.CONFIG), config):
-            raise InputError(f"{run_dir} is another run: {different[0]}")
-        with folders.locked(run_dir):
-            if (run_dir / records.SUMMARY).is_file():
-                console.say(f"The run in {run_dir} is already finished.")
-                folders.tidy(run_dir)
-                return run_dir, records.read_summary(run_dir / records.SUMMARY)
-            checkpoints = _checkpoints(entrant, run_dir)
-            reason = checkpoints.resume()
-            how = "exactly" if reason is None else f"but not exactly: {reason}"
-            console.print_start(
-                config, run_dir, f"Resuming from step {checkpoints.saved_step or 0:,}, {how}."
-            )
-            return run_dir, _finish(entrant, checkpoints)
+
+def _matching(entrant: Entrant, asked: RunConfig, folder: Path) -> Entrant:
+    stored = read_run_config(folder / records.CONFIG)
+    was, now = (config.hyperparams.get("precision") for config in (stored, entrant.config))
+    if was and now and was != now and asked.hyperparams.get("precision", "auto") == "auto":
+        # "auto" chose otherwise on the machine where the run began.
+        entrant = build_entrant(
+            asked.model_copy(update={"hyperparams": asked.hyperparams | {"precision": was}})
+        )
+    if different := differences(stored, entrant.config):
+        raise InputError(f"{folder} is another run: {different[0]}")
+    return entrant
+
+
+def _resume(entrant: Entrant, folder: Path) -> dict[str, Any]:
+    with folders.locked(folder):
+        if (folder / records.SUMMARY).is_file():
+            console.say(f"The run in {folder} is already finished.")
+            folders.tidy(folder)
+            return records.read_summary(folder / records.SUMMARY)
+        checkpoints = _checkpoints(entrant, folder)
+        reason = checkpoints.resume()
+        how = "exactly" if reason is None else f"but not exactly: {reason}"
+        console.print_start(
+            entrant.config, folder, f"Resuming from step {checkpoints.saved_step or 0:,}, {how}."
+        )
+        return _finish(entrant, checkpoints)
 
 
 def _find_run(config: RunConfig) -> Path | None:

@@ -1,6 +1,7 @@
 """Runs cells on a Ray cluster. Files travel with the task and its result, so no disk need be shared."""
 
 import importlib.util
+import socket
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
@@ -28,9 +29,13 @@ class Cluster:
             raise InputError(
                 '--ray needs Ray, which the extra "ray" installs: pip install ".[ray]"'
             ) from None
+        host, _, port = address.removeprefix("ray://").rpartition(":")
         try:
+            if port.isdecimal():
+                # Ray itself would go on trying for minutes.
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             ray.init(address, logging_level="ERROR", log_to_driver=False)
-        except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
+        except (OSError, OverflowError, ValueError, RuntimeError, ImportError) as error:
             raise InputError(f"cannot reach Ray at {address}: {one_line(error)}") from error
         self._ray = ray
         self._task = ray.remote(num_cpus=1, max_retries=RETRIES)(_on_a_node)

@@ -44,7 +44,7 @@ def list_cells(cells: Sequence[Cell], out: Path) -> None:
 def run_cells(cells: Sequence[Cell], out: Path, executor: Executor) -> bool:
     """Returns whether none failed."""
     to_run = [cell for cell in cells if state(out / cell.folder) != "finished"]
-    console.say(f"{len(cells)} cells in {out}: {len(to_run)} to run, {executor.workers} at a time")
+    console.say(f"{out}: {len(to_run)} to run of {len(cells)} cells, {executor.workers} at a time")
     _warn_of_other_code([out / cell.folder for cell in cells])
     clock, outcomes = _Clock(to_run, out), Counter[str]()
     bar = Progress(
