@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 AGENTS = {
     "archive",
+    "assembly",
     "backbone",
     "darc",
     "episode_state",

@@ -1,6 +1,7 @@
 """The command line's flags, and its errors. Nothing heavy is imported, so that help comes at once."""
 
 import argparse
+import io
 import signal
 import sys
 import warnings
@@ -20,6 +21,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     args, strangers = _parser().parse_known_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show is no reason to stop a study.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # As under `python -m`, so that `module:Name` finds a user's own envs and algorithms.
     sys.path.append(str(Path.cwd()))
     try:

@@ -1,5 +1,6 @@
 """A study's YAML file."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from importlib.resources import as_file, files
@@ -17,7 +18,7 @@ Direction = Literal["reference minus method", "method minus reference"]
 
 
 def _printable(name: str) -> str:
-    if not (name.strip() and name.isprintable()):
+    if not name.strip() or any(unicodedata.category(letter) in ("Cc", "Zl", "Zp") for letter in name):
         raise ValueError(f"{name!r} is no name: it must be one line of text")
     return name
 
