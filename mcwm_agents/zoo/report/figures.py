@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mcwm_agents.zoo.report.collect import Record, Study
-from mcwm_agents.zoo.report.statistics import MEASURES, Contrast, mean_and_sd
+from mcwm_agents.zoo.report.statistics import FEW_SEEDS, MEASURES, Contrast, mean_and_sd
 
 TASKS_A_FIGURE = 3
 STYLE: dict[Any, Any] = {
@@ -28,6 +28,7 @@ STYLE: dict[Any, Any] = {
     # Journals refuse Type 3 fonts.
     "pdf.fonttype": 42,
 }
+ROUND_STEPS = [1, 2, 5, 10]
 MARKERS = "osD^vP*X<>"
 VERDICTS = {"favourable": ("#0072b2", "o"), "unfavourable": ("#d55e00", "s"), "unresolved": ("#777777", "D")}
 
@@ -42,6 +43,7 @@ class Picture:
 
 def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
     """Draw and save these under `STYLE`."""
+    few = any(0 < contrast.pairs < FEW_SEEDS for contrast in contrasts)
     kinds: list[tuple[str, str, str, Callable[[Sequence[str]], Figure | None]]] = [
         (
             "curves",
@@ -53,7 +55,8 @@ def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
         (
             "contrasts",
             "Contrasts",
-            "Mean paired differences with their 95% intervals. A colour is the verdict for the first method.",
+            "Mean paired differences with their 95% intervals. A colour is the verdict for the first method."
+            + " With fewer than five seeds, the intervals are too narrow." * few,
             lambda tasks: _forest(contrasts, tasks),
         ),
         (
@@ -83,8 +86,8 @@ def _panels(tasks: Sequence[str], rows: int, height: float, extra_width: float =
     for axes, task in zip(grid[0], tasks, strict=True):
         axes.set_title(textwrap.fill(task, 36))
     for axes in grid.flat:
-        axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=ROUND_STEPS))
     return figure, grid
 
 

@@ -125,7 +125,7 @@ def latex_table(table: Table, long: bool = False) -> str:
     """A `tabular` for a paper, which needs booktabs, or with `long` one that may break across pages."""
     kind, alignment = "longtable" if long else "tabular", "".join("lr"[c.numeric] for c in table.columns)
     lines = [rf"\begin{{{kind}}}{{{alignment}}}", r"\toprule"]
-    lines.append(" & ".join(_latex(column.header) for column in table.columns) + r" \\")
+    lines.append(" & ".join(_latex(column.header) for column in table.columns) + r" \\" + r" \endhead" * long)
     for first, texts in _by_task(table):
         lines += [r"\midrule"] * first + [" & ".join(map(_latex, texts)) + r" \\"]
     return "\n".join([*lines, r"\bottomrule", rf"\end{{{kind}}}", ""])

@@ -85,7 +85,8 @@ def contrasts(study: Study) -> list[Contrast]:
                 for seed, record in runs.items()
                 if (twin := forced.get(other.get(record.get("route.selected"), ""), {}).get(seed))
             }
-            if unselected or len(forced) > 1:
+            # With one forced arm, the pairs would be only the seeds that chose against it.
+            if other.keys() <= forced.keys():
                 found += _paired(task, (method, UNSELECTED), runs, unselected)
     return found
 

@@ -131,8 +131,8 @@ def contrasts(found: Sequence[Contrast]) -> Table:
         NAMES[0],
         Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
         _figure("Seeds", "return_pairs", ",.0f"),
-        *(Column("Return", estimate("return", ",.1f")), verdict_of("return")),
-        *(Column("Violations", estimate("violations", ",.2f")), verdict_of("violations")),
+        *(Column("Return", estimate("return", ".1f")), verdict_of("return")),
+        *(Column("Violations", estimate("violations", ".2f")), verdict_of("violations")),
     ]
     caption = (
         f"The mean difference, paired by seed, with its 95% percentile-bootstrap interval ({RESAMPLES:,} "
