@@ -71,6 +71,7 @@ def test_the_interval_is_the_percentile_of_all_resamples():
     assert statistics.interval(differences) == pytest.approx(np.quantile(exact, [0.025, 0.975]), abs=0.1)
     assert statistics.interval(differences) == statistics.interval(differences)
     assert (statistics.interval([3.0]), statistics.interval([3.0, 3.0])) == (None, (3, 3))
+    assert statistics.interval([0.1 + 0.2 - 0.3, 1.0]) == (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,10 @@ def interval(differences: Sequence[float]) -> tuple[float, float] | None:
         method="percentile",
         rng=np.random.default_rng(0),
     )
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+    # Differences that cancel leave a rounding error, which must not pass for an end clear of zero.
+    rounding = 1e-12 * max(map(abs, differences))
+    low, high = (0.0 if abs(end) < rounding else float(end) for end in result.confidence_interval)
+    return low, high
 
 
 @dataclass(frozen=True)
