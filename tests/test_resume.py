@@ -116,7 +116,9 @@ def test_kill_9_in_the_first_fit(pytestconfig):
 def test_a_signal_writes_a_checkpoint_at_the_end_of_the_step(number, status, capsys):
     before = signal.getsignal(number)
     with pytest.MonkeyPatch.context() as patch:
-        at_call(patch, EnsembleSAC, "_store_transition", 85, lambda: signal.raise_signal(number))
+        at_call(
+            patch, EnsembleSAC, "_store_transition", 85, lambda: [*map(signal.raise_signal, [number] * 2)]
+        )
         assert train("mcwm", "cut") == status
     assert "checkpoint of step 85 is kept" in capsys.readouterr().err
     assert signal.getsignal(number) == before

@@ -121,13 +121,18 @@ class Checkpoints(BaseCallback):
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Turn Ctrl-C and SIGTERM into a checkpoint and then `Stopped`. A second Ctrl-C does not wait."""
+        """Turn Ctrl-C and SIGTERM into a checkpoint and then `Stopped`. A later Ctrl-C does not wait."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
 
+        first_at = 0.0
+
         def handle(number: int, frame: FrameType | None) -> None:
-            impatient = self._signal == number == signal.SIGINT
+            nonlocal first_at
+            first_at = first_at or time.monotonic()
+            # Launchers such as `timeout` send one signal twice.
+            impatient = number == signal.SIGINT and time.monotonic() - first_at > 1
             self._signal = number
             if self._up_to_date or impatient:
                 raise Stopped(number)
