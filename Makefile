@@ -17,7 +17,7 @@ demo: $(READY)
 	$(BIN)/python train.py --algo mcwm --env MCWM/WalkerFriction-v5 --quick
 
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

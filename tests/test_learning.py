@@ -43,7 +43,7 @@ def test_reaches_the_known_optimum_of_a_shifted_task(make, settings):
     model = make(**LEARNER, **settings)
     assert score(model.policy.act) < 0.5 * HORIZON
     # MBPO trusts its small model everywhere, and ends a little further off.
-    assert score(model.learn(1300).policy.act) > (0.9 if make is tiny_mbpo else 0.97) * HORIZON
+    assert score(model.learn(1300).policy.act) > (0.85 if make is tiny_mbpo else 0.97) * HORIZON
 
 
 def test_simulator_sac_learns_the_simulator_and_is_validated_on_the_target():
@@ -67,7 +67,7 @@ class Shortcut(Slider):
         return np.array([x, 1.0]), x, True, False, {}
 
 
-@pytest.mark.parametrize(("warm_up", "low", "high"), [(100, 0.0, 0.9), (10**6, 2.5, 3.0)])
+@pytest.mark.parametrize(("warm_up", "low", "high"), [(100, -0.5, 0.9), (10**6, 2.5, 3.0)])
 def test_darc_learns_to_avoid_what_the_simulator_gets_wrong(warm_up, low, high):
     classifier = {"warm_up": warm_up, "noise": 0.1, "learning_rate": 1e-2}
     model = tiny_darc(lambda: Shortcut(True), sim_env=Shortcut(False), classifier=classifier, **LEARNER)

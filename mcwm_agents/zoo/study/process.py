@@ -35,7 +35,8 @@ class Processes:
 
     def run(self, config: str, folder: Path, log: Path) -> int:
         # The cell imports this very code, even from a checkout that is not installed.
-        paths = [str(Path(mcwm_agents.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        root = Path(mcwm_agents.__file__).parents[1]
+        paths = [None if root.name.endswith("-packages") else str(root), os.environ.get("PYTHONPATH")]
         environment = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         with tempfile.TemporaryDirectory() as scratch, log.open("ab") as output:
             conf_file = Path(scratch, "cell.yml")
