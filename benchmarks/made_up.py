@@ -68,7 +68,7 @@ def write(out: Path, study: Manifest, outcome: Callable[[Cell], dict[str, Any] |
         if (found := outcome(cell)) is not None:
             config = cell.group.config | {"seed": cell.seed}
             names = {name: config[name] for name in ("format_version", "algo", "env", "seed")}
-            summary = names | found | {"config_checksum": records.digest(config)}
+            summary = names | found | {"config_checksum": records.config_checksum(config)}
             folder = out / cell.folder
             folder.mkdir(parents=True, exist_ok=True)
             text = texts[cell.group.folder].replace("\nseed: 0\n", f"\nseed: {cell.seed}\n")

@@ -36,6 +36,11 @@ def checksum(summary: Mapping[str, Any]) -> str:
     return digest({name: value for name, value in summary.items() if name not in UNSEALED})
 
 
+def config_checksum(config: Mapping[str, Any]) -> str:
+    """How often a run was saved has no bearing on its result."""
+    return digest({name: value for name, value in config.items() if name != "checkpoint_seconds"})
+
+
 def _curves_checksum(path: Path) -> str:
     """Lets two runs' whole curves be compared from their summaries."""
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
@@ -54,7 +59,7 @@ def write_summary(
         "seed": config.seed,
         "test": test,
         **facts,
-        "config_checksum": digest(read_yaml(folder / CONFIG)),
+        "config_checksum": config_checksum(read_yaml(folder / CONFIG)),
         "curves_checksum": _curves_checksum(folder / METRICS),
     }
     summary["checksum"] = checksum(summary)

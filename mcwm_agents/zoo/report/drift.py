@@ -70,7 +70,7 @@ def _alteration(record: Record) -> str | None:
         return f"altered record: {record.folder / records.SUMMARY} does not match its checksum"
     if any(summary[key] != record.config.get(key, 0) for key in ("algo", "env", "seed")):
         return f"altered record: the summary and the config in {record.folder} are of different runs"
-    if summary.get("config_checksum", checksum := records.digest(record.config)) != checksum:
+    if summary.get("config_checksum", checksum := records.config_checksum(record.config)) != checksum:
         return f"altered record: {record.folder / records.CONFIG} is not the config that its run had"
     try:
         for measure in ("return", "length", "violations"):
