@@ -72,8 +72,10 @@ def test_log_density_matches_torch_distributions():
     torch.testing.assert_close(actor.act(obs, generator(2)), action)
 
 
+@pytest.mark.parametrize("native", [True, False])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
-def test_the_losses_and_their_gradients_match_plain_float32_autograd(dtype, tolerance, monkeypatch):
+def test_the_losses_and_their_gradients_match_plain_float32_autograd(native, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     batch = dataset(lambda obs, action: (obs + action, obs[:, 0]), 256, obs_size=1)
 
     def losses_and_gradients():
