@@ -165,8 +165,9 @@ class AssembledAgent(PersistentAlgorithm):
         self._validator = None if validation is None else Validator(validation, self.config.restoration)
         self._violations = ViolationLog(self._stats_window_size)
         self._eval_env: gym.Env | None = None
-        self._use_rules(self.rules)
-        if self.env is not None:
+        if self.env is None:
+            self._use_rules(self.rules)
+        else:
             self._attach(self.env)
 
     def _attach(self, env: VecEnv) -> None:
@@ -212,7 +213,7 @@ class AssembledAgent(PersistentAlgorithm):
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         pair.check_target(env)
-        super().set_env(env if isinstance(env, VecEnv) else pair.guarded(env), force_reset)
+        super().set_env(pair.guarded(env), force_reset)
         assert self.env is not None
         # The old validation env stood for the old target.
         self.eval_env = None

@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
+import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
@@ -125,15 +127,24 @@ class EnsembleSAC(AssembledAgent):
     ) -> tuple[np.ndarray, np.ndarray]:
         step = self._online_step + 1
         if self._learns_at(step):
-            obs = torch.as_tensor(self._last_obs, dtype=torch.float32, device=self.device).reshape(1, -1)
-            unit = self.policy.actor.act(obs, self._streams["exploration"]).cpu().numpy()
-            unit = unit.reshape(1, *self.action_space.shape)
+            unit = self._policy_action(self._last_obs, self._streams["exploration"])
             if action_noise is not None:
                 unit = np.clip(unit + action_noise(), -1, 1)
         else:
-            stream = self._streams["initial actions" if step < 1 else "warm-up actions"]
-            unit = (2 * torch.rand(1, *self.action_space.shape, generator=stream) - 1).numpy()
+            unit = self._uniform_action(self._streams["initial actions" if step < 1 else "warm-up actions"])
         return self.policy.unscale_action(unit), unit
+
+    def _policy_action(self, obs: Any, stream: torch.Generator) -> np.ndarray:
+        """A batch of one action in [-1, 1], as is `_uniform_action`'s."""
+        row = torch.as_tensor(obs, dtype=torch.float32, device=self.device).reshape(1, -1)
+        return self.policy.actor.act(row, stream).cpu().numpy().reshape(1, *self.action_space.shape)
+
+    def _uniform_action(self, stream: torch.Generator) -> np.ndarray:
+        return (2 * torch.rand(1, *self.action_space.shape, generator=stream) - 1).numpy()
+
+    def _random_simulator_rows(self, simulator: gym.Env, count: int) -> Transitions:
+        steps = self._phases.track(range(count), "Stepping the simulator")
+        return episodes.collect_random(simulator, steps, self._streams.seed("simulator"), self.device)
 
     def _store_transition(  # type: ignore[override]
         self,
@@ -205,7 +216,7 @@ class EnsembleSAC(AssembledAgent):
         validator.record(
             result, self.actor, self._online_step, self.access["target_train"] + self._logged_rows
         )
-        self._record("validation", validator.curve[-1])
+        log_measured(self.logger, "validation", validator.curve[-1])
         if self._online_step >= self._horizon and self.num_timesteps >= self._total_timesteps:
             validator.restore(self.actor)
         return True
@@ -215,11 +226,12 @@ class EnsembleSAC(AssembledAgent):
             raise TrainingError(f"training diverged at step {self._steps:,}: {name} is {value}")
         self.logger.record_mean(name, value)
 
-    def _record(self, group: str, values: Mapping[str, float | None]) -> None:
-        for name, value in values.items():
-            if value is not None:
-                self.logger.record(f"{group}/{name}", value)
-
     def dump_logs(self) -> None:
-        self._record("rollout", {"ep_violations_mean": self._violations.mean})
+        log_measured(self.logger, "rollout", {"ep_violations_mean": self._violations.mean})
         super().dump_logs()
+
+
+def log_measured(logger: Logger, group: str, values: Mapping[str, float | None]) -> None:
+    for name, value in values.items():
+        if value is not None:
+            logger.record(f"{group}/{name}", value)

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import episode_state, pair
 from mcwm_agents.backbone import EnsembleSAC
 from mcwm_agents.config import DARCConfig
 from mcwm_agents.domain_classifier import DomainClassifier
-from mcwm_agents.episodes import Walk, collect_random
+from mcwm_agents.episodes import Walk
 from mcwm_agents.policy import EnsembleSACPolicy
 from mcwm_agents.replay import Replay
 from mcwm_agents.transitions import Transitions
@@ -73,19 +72,15 @@ class DARC(EnsembleSAC):
         with self._phases.timed("simulator_steps"):
             initial = self._initial_rows if self.config.sim_steps is None else self.config.sim_steps
             if initial and not self._simulator_steps:
-                steps = self._phases.track(range(initial), "Stepping the simulator")
-                self._keep(
-                    collect_random(self._simulator, steps, self._streams.seed("simulator"), self.device)
-                )
+                self._keep(self._random_simulator_rows(self._simulator, initial))
             if self._walk is None:
                 self._walk = Walk(self._simulator, self._streams.seed(f"simulator from step {self._steps}"))
-            stream, space = self._streams["simulator actions"], self.action_space
+            stream = self._streams["simulator actions"]
             if self._learns_at(self._online_step):
-                obs = torch.tensor(self._walk.obs[None], dtype=torch.float32, device=self.device)
-                unit = self.policy.actor.act(obs, stream).cpu()
+                unit = self._policy_action(self._walk.obs, stream)
             else:
-                unit = 2 * torch.rand(space.shape, generator=stream) - 1
-            action = self.policy.unscale_action(unit.numpy().reshape(space.shape))
+                unit = self._uniform_action(stream)
+            action = self.policy.unscale_action(unit)[0]
             row = self._walk.step(action, self._simulator_steps + 1)
             self._keep(Transitions.of(*(np.array([value]) for value in row)))  # type: ignore[arg-type]
 

@@ -34,7 +34,7 @@ class DomainClassifier:
 
     def train(self, target: Transitions, simulated: Transitions) -> float:
         """One step on as many rows of each domain, with noise on the inputs. Returns the loss."""
-        steps = torch.cat([_steps(target), _steps(simulated)])
+        steps = torch.cat([target.steps, simulated.steps])
         steps = steps + self.config.noise * noise_like(steps, self.generator)
         is_target = torch.cat([torch.ones_like(target.reward), torch.zeros_like(simulated.reward)])
         pair_logit = self.pair_net(steps[:, : -target.obs.shape[1]])[0, :, 0]
@@ -49,8 +49,4 @@ class DomainClassifier:
     @torch.no_grad()
     def correction(self, rows: Transitions) -> Tensor:
         """Δr: the difference of the two logits, which leaves the second network."""
-        return self.step_net(_steps(rows))[0, :, 0]
-
-
-def _steps(rows: Transitions) -> Tensor:
-    return torch.cat([rows.obs, rows.action, rows.next_obs], dim=-1)
+        return self.step_net(rows.steps)[0, :, 0]

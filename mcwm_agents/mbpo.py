@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from mcwm_agents.backbone import EnsembleSAC
+from mcwm_agents.backbone import EnsembleSAC, log_measured
 from mcwm_agents.config import MBPOConfig
 from mcwm_agents.errors import InputError, naming_step
 from mcwm_agents.imagination import Imagination, Judges, RowTest, rates
@@ -54,12 +54,12 @@ class ModelBased(EnsembleSAC):
 
     def _on_step(self) -> None:
         step = self._online_step
-        if not self._world.selected and self._fits_at(step):
+        if self._fits_at(step):
             with naming_step(self._steps):
-                self._fit(self.replay_buffer.earliest(self._initial_rows))
-        elif self._fits_at(step):
-            with naming_step(self._steps):
-                self._refit()
+                if self._world.selected:
+                    self._refit()
+                else:
+                    self._fit(self.replay_buffer.earliest(self._initial_rows))
         if self._learns_at(step) and (self._rollout_due or step % self.config.imagination.every == 0):
             self._imagine()
 
@@ -69,7 +69,7 @@ class ModelBased(EnsembleSAC):
     def _refit(self) -> None:
         with self._phases.timed("refits"), self._phases.busy("Refitting the world model"):
             errors = self._world.errors(self.replay_buffer.latest(self._online_step - self._fitted_at))
-            self._record("model", {f"fresh_{name}": error for name, error in errors.items()})
+            log_measured(self.logger, "model", {f"fresh_{name}": error for name, error in errors.items()})
             rows = self.replay_buffer.latest(self.config.refit.max_rows)
             self._world.refit(rows, first_row=self._initial_rows + self._online_step - len(rows))
         self._fitted_at = self._online_step

@@ -8,9 +8,9 @@ import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import pair
+from mcwm_agents.backbone import log_measured
 from mcwm_agents.config import MCWMConfig
 from mcwm_agents.datasets import DataSource
-from mcwm_agents.episodes import collect_random
 from mcwm_agents.errors import InputError
 from mcwm_agents.imagination import Judges
 from mcwm_agents.mbpo import ModelBased
@@ -111,16 +111,15 @@ class MCWM(ModelBased):
         if simulated is None:
             assert self._simulator is not None
             with self._phases.timed("simulator_steps"):
-                steps = self._phases.track(range(self.config.sim_steps), "Stepping the simulator")
-                simulated = collect_random(
-                    self._simulator, steps, self._streams.seed("simulator"), self.device
-                )
+                simulated = self._random_simulator_rows(self._simulator, self.config.sim_steps)
         self._simulator_steps += len(simulated)
         world = self._world
         world.fit(simulated, target, self._phases)
         self._sim_rows = None
-        self._record("route", self._risks)
-        self._record("route", {"rmse_ratio": world.rmse_ratio, "direct": int(world.selected == "direct")})
+        log_measured(self.logger, "route", self._risks)
+        log_measured(
+            self.logger, "route", {"rmse_ratio": world.rmse_ratio, "direct": int(world.selected == "direct")}
+        )
 
     @property
     def _risks(self) -> dict[str, float]:
@@ -144,7 +143,7 @@ class MCWM(ModelBased):
             name: getattr(weights, name)().item() for name in ("mean", "min", "median", "max")
         }
         self._record_finite("trust/loss", loss)
-        self._record("trust", {"error_scale": confidence.error_scale})
+        log_measured(self.logger, "trust", {"error_scale": confidence.error_scale})
 
     def _imagine(self) -> None:
         if self._confidence is not None and self._confidence.rounds == 0:

@@ -32,8 +32,8 @@ class CopiedObservations(gym.Wrapper):
         return np.array(obs), reward, terminated, truncated, info
 
 
-def guarded(env: gym.Env) -> gym.Env:
-    return env if isinstance(env.unwrapped, Task) else CopiedObservations(env)
+def guarded(env: gym.Env | VecEnv) -> gym.Env | VecEnv:
+    return env if isinstance(env, VecEnv) or isinstance(env.unwrapped, Task) else CopiedObservations(env)
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
@@ -75,7 +75,7 @@ def open_target(
             source = make_env(source, render_mode="rgb_array")
     env = source if isinstance(source, VecEnv) else open_env(source, "env")
     check_target(env)
-    return (env if isinstance(env, VecEnv) else guarded(env)), eval_env
+    return guarded(env), eval_env
 
 
 def check_target(env: gym.Env | VecEnv) -> None:

@@ -64,16 +64,15 @@ class Replay(ReplayBuffer):
         return self._rows((self.pos - self.size() + np.arange(min(at_most, self.size()))) % self.buffer_size)
 
     def _rows(self, index: np.ndarray) -> Transitions:
-        columns = (
+        return Transitions.of(
             self.observations[index, 0],
             self._centre + self._radius * self.actions[index, 0],
             self.rewards[index, 0],
             self.next_observations[index, 0],
             self.dones[index, 0] * (1 - self.timeouts[index, 0]),
             self.violations[index, 0],
-            np.ones(len(index), np.float32),
+            self.device,
         )
-        return Transitions(*(torch.as_tensor(c, dtype=torch.float32, device=self.device) for c in columns))
 
     def state_dict(self) -> dict[str, Any]:
         columns = {name: torch.from_numpy(getattr(self, name)[: self.size()]) for name in COLUMNS}

@@ -62,6 +62,11 @@ class Transitions:
         """x = [s; a]."""
         return torch.cat([self.obs, self.action], dim=-1)
 
+    @property
+    def steps(self) -> Tensor:
+        """[s; a; s']."""
+        return torch.cat([self.obs, self.action, self.next_obs], dim=-1)
+
 
 def joint(state: Tensor, reward: Tensor) -> Tensor:
     """[state; reward], the layout of a world model's outputs."""

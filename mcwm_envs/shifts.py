@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from mcwm_envs.arguments import choice, mapping, number
 
 TORSO = "torso"
+BY_LIMB = ("mass", "limb_size")
 
 
 class Kind(NamedTuple):
@@ -51,7 +52,7 @@ class Shift:
         values: dict[str, Any] = {}
         for name, level in levels.items():
             match choice("shift", name, SHIFTS):
-                case "mass" | "limb_size":
+                case _ if name in BY_LIMB:
                     values[name] = _factors(name, level, "limb", (TORSO, *joints), may_be_zero=False)
                 case "damping" | "actuator_strength" | "joint_range":
                     values[name] = _factors(name, level, "joint", joints, may_be_zero=name != "joint_range")

@@ -31,22 +31,18 @@ class TerminationHead(nn.Module):
             return
         first = not self.fitted
         if first:
-            self.inputs.fit(_columns(train))
+            self.inputs.fit(train.steps)
         fit_head(
             self.net, _log_loss, self._rows(train), self._rows(holdout), self.config, self.generator, first
         )
         self.fitted.fill_(True)
 
     def _rows(self, rows: Transitions) -> tuple[Tensor, Tensor, Tensor]:
-        return self.inputs(_columns(rows)), rows.terminated, rows.weight
+        return self.inputs(rows.steps), rows.terminated, rows.weight
 
     @torch.no_grad()
     def forward(self, rows: Transitions) -> Tensor:
-        return (self.net(self.inputs(_columns(rows)))[0, :, 0] > 0) & self.fitted
-
-
-def _columns(rows: Transitions) -> Tensor:
-    return torch.cat([rows.obs, rows.action, rows.next_obs], dim=-1)
+        return (self.net(self.inputs(rows.steps))[0, :, 0] > 0) & self.fitted
 
 
 def _log_loss(logits: Tensor, terminated: Tensor) -> Tensor:

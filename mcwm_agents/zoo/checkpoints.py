@@ -3,11 +3,9 @@
 import io
 import json
 import signal
-import threading
 import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -16,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from mcwm_agents.errors import InputError, Stopped, check_format
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo import records
+from mcwm_agents.zoo import records, signals
 from mcwm_agents.zoo.entrant import Entrant
 from mcwm_agents.zoo.provenance import continued
 
@@ -119,13 +117,8 @@ class Checkpoints(BaseCallback):
             self.provenance["inexact_resumes"].append(self.saved_step)
         return reason
 
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
+    def catching_signals(self) -> AbstractContextManager[None]:
         """Turn Ctrl-C and SIGTERM into a checkpoint and then `Stopped`. A later Ctrl-C does not wait."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
         first_at = 0.0
 
         def handle(number: int, frame: FrameType | None) -> None:
@@ -137,9 +130,4 @@ class Checkpoints(BaseCallback):
             if self._up_to_date or impatient:
                 raise Stopped(number)
 
-        before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        return signals.handling(handle, signal.SIGINT, signal.SIGTERM)

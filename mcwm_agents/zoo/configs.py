@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
 RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
 DATA_KEYS = ("sim_data", "target_data")
+# NumPy's global generator, which stock SB3 seeds, takes no more.
+Seed = Annotated[Natural, Field(lt=2**32)]
 
 
 class FinalTestConfig(EpisodesConfig):
@@ -33,8 +35,7 @@ class RunConfig(Section):
     format_version: int = FORMAT_VERSION
     algo: str
     env: str
-    # NumPy's global generator, which stock SB3 seeds, takes no more.
-    seed: Annotated[Natural, Field(lt=2**32)] = 0
+    seed: Seed = 0
     n_timesteps: Count
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
     sim_env: str | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from stable_baselines3.common.logger import Logger
 
+from mcwm_agents.backbone import log_measured
 from mcwm_agents.episodes import evaluate, steps_taken
 from mcwm_agents.errors import InputError, TrainingError
 from mcwm_agents.files import write_atomically
@@ -131,8 +132,6 @@ def _test(entrant: Entrant) -> dict[str, Any]:
     with phases.timed("test"), make_target(config) as env:
         seeds = phases.track(config.test.seeds, "Testing")
         test = evaluate(entrant.act, env, seeds, entrant.violated, config.test.max_steps)
-    for name in ("return_mean", "violations_mean", "length_mean"):
-        if test[name] is not None:
-            model.logger.record(f"test/{name}", test[name])
+    log_measured(model.logger, "test", {name: value for name, value in test.items() if name != "episodes"})
     model.logger.dump(model.num_timesteps)
     return test

@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from mcwm_agents import archive, pair
+from mcwm_agents.backbone import log_measured
 from mcwm_agents.config import ProtocolConfig
 from mcwm_agents.episodes import require_finite
 from mcwm_agents.errors import InputError, TrainingError, naming_step, one_line
@@ -172,12 +173,9 @@ class _Keeper(BaseCallback):
             with naming_step(step):
                 result = validator.play(self.entrant.act, self._eval_env, self.entrant.violated, self.phases)
             validator.record(result, self.model.policy, step - initial, step)
-            for name, value in validator.curve[-1].items():
-                if value is not None:
-                    logger.record(f"validation/{name}", value)
+            log_measured(logger, "validation", validator.curve[-1])
         elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
             return
-        if self.violations.mean is not None:
-            logger.record("rollout/ep_violations_mean", self.violations.mean)
+        log_measured(logger, "rollout", {"ep_violations_mean": self.violations.mean})
         self.model.dump_logs()
         self._logged_at = step

@@ -12,7 +12,7 @@ from mcwm_agents.errors import InputError, unknown
 from mcwm_agents.zoo.evaluation import FinishedRun
 from mcwm_agents.zoo.notation import load_yaml, merge
 from mcwm_agents.zoo.surroundings import make_target
-from mcwm_envs.shifts import SHIFTS
+from mcwm_envs.shifts import BY_LIMB, SHIFTS, TORSO
 
 
 def sweep(run: FinishedRun, name: str, texts: Sequence[str]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def sweep(run: FinishedRun, name: str, texts: Sequence[str]) -> dict[str, Any]:
     joints = make_target(config).get_wrapper_attr("action_names")
     if part and kind in own and not isinstance(own[kind], Mapping):
         # One number stood for every part, and the other parts keep it.
-        parts = ("torso", *joints) if kind in ("mass", "limb_size") else joints
+        parts = (TORSO, *joints) if kind in BY_LIMB else joints
         own = own | {kind: dict.fromkeys(parts, own[kind])}
     levels = [load_yaml(text, "--sweep") for text in texts] or list(SHIFTS[kind].levels) or [[], *joints]
     part = part.removesuffix("_joint")

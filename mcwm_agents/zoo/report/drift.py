@@ -9,7 +9,7 @@ from typing import Any
 from mcwm_agents.zoo import records
 from mcwm_agents.zoo.notation import leaves
 from mcwm_agents.zoo.report.collect import Record, Study, cell_of
-from mcwm_agents.zoo.study.manifest import NOT_IDENTITY, Group
+from mcwm_agents.zoo.study.manifest import NOT_IDENTITY, Group, identity
 
 ALIKE: dict[str, Callable[[Record], Any]] = {
     "code fingerprint": lambda record: record.get("provenance.code_fingerprint"),
@@ -23,7 +23,7 @@ ALIKE: dict[str, Callable[[Record], Any]] = {
 
 
 def faults(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
-    used = list(dict.fromkeys(record for study in studies for record in study.records()))
+    used = _used(studies)
     problems = [problem for record in used if (problem := _alteration(record))]
     if problems:
         # The checks below would only trip over the same records.
@@ -43,7 +43,7 @@ def faults(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
 
 def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
     """What a reader should know, and is no reason to refuse."""
-    used = list(dict.fromkeys(record for study in studies for record in study.records()))
+    used = _used(studies)
     notes = []
     for count, text in (
         (len(found) - len(used), "belong to no study here, and are left out"),
@@ -62,6 +62,10 @@ def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
         if len(kinds := sorted({str(record.get(f"provenance.{name}")) for record in used})) > 1:
             notes.append(f"The runs differ in {name.removeprefix('versions.')}: {', '.join(kinds)}.")
     return notes
+
+
+def _used(studies: Sequence[Study]) -> list[Record]:
+    return list(dict.fromkeys(record for study in studies for record in study.records()))
 
 
 def _alteration(record: Record) -> str | None:
@@ -83,13 +87,12 @@ def _alteration(record: Record) -> str | None:
 
 
 def _duplicates(studies: Sequence[Study], found: Sequence[Record]) -> Iterator[str]:
-    used = {record for study in studies for record in study.records()}
+    used = set(_used(studies))
     # Runs that were made by hand may lie anywhere. A study's cell is known by its folder too.
     by_hand = not all(group.folder for study in studies for group in study.manifest.groups)
     copies: dict[Any, list[Record]] = {}
     for record in found:
-        settings = {name: value for name, value in record.config.items() if name not in NOT_IDENTITY}
-        copies.setdefault((records.digest(settings), record.summary["seed"]), []).append(record)
+        copies.setdefault((identity(record.config), record.summary["seed"]), []).append(record)
         if not by_hand:
             copies.setdefault(cell_of(record), []).append(record)
     for first, *others in copies.values():

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mcwm_agents.errors import Busy, InputError, one_line
+from mcwm_agents.errors import InputError, one_line
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo import BUSY, folders, records
+from mcwm_agents.zoo import folders, records
 from mcwm_agents.zoo.configs import DATA_KEYS
 from mcwm_agents.zoo.notation import load_yaml
 from mcwm_agents.zoo.provenance import CODE_FINGERPRINT
@@ -43,11 +43,8 @@ class Cluster:
         self._stopped = threading.Event()
 
     def run(self, config: str, folder: Path, log: Path) -> int:
-        try:
-            with folders.locked(folder):
-                return self._run(config, folder, log)
-        except Busy:
-            return BUSY
+        with folders.locked(folder):
+            return self._run(config, folder, log)
 
     def _run(self, config: str, folder: Path, log: Path) -> int:
         inputs = _read(Path(), _local_inputs(load_yaml(config, "the cell's config")))

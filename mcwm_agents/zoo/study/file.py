@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.settings import Count, Natural, Section, parse
+from mcwm_agents.zoo.configs import Seed
 from mcwm_agents.zoo.notation import read_yaml
 
 FORMAT_VERSION = 1
@@ -53,7 +54,7 @@ class StudyFile(Section):
     title: Name | None = None
     methods: Annotated[dict[Name, Method], Field(min_length=1)]
     tasks: Annotated[dict[Name, Task], Field(min_length=1)]
-    seeds: Annotated[list[Annotated[Natural, Field(lt=2**32)]], Field(min_length=1)]
+    seeds: Annotated[list[Seed], Field(min_length=1)]
     quick: bool = False
     n_timesteps: Count | None = None
     hyperparams: dict[str, Any] = Field(default_factory=dict)

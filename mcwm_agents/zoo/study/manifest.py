@@ -19,6 +19,10 @@ SUFFIX = ".study.json"
 NOT_IDENTITY = ("seed", "checkpoint_seconds", "format_version")
 
 
+def identity(config: dict[str, Any]) -> str:
+    return records.digest({name: value for name, value in config.items() if name not in NOT_IDENTITY})
+
+
 class Group(Section):
     """One method on one task, over all the seeds."""
 
@@ -32,8 +36,7 @@ class Group(Section):
     def of(cls, method: str, task: str, config: RunConfig, borrowed: bool = False) -> Self:
         """The folder goes by the settings and not the names, so that studies share their common runs."""
         values = config.model_dump(mode="json")
-        identity = records.digest({name: value for name, value in values.items() if name not in NOT_IDENTITY})
-        folder = f"{slug(config.env)}/{slug(config.algo)}-{identity[:10]}"
+        folder = f"{slug(config.env)}/{slug(config.algo)}-{identity(values)[:10]}"
         return cls(method=method, task=task, folder=folder, config=values, borrowed=borrowed)
 
 

@@ -1,7 +1,6 @@
 """Works through a study's cells, and says how it is going."""
 
 import signal
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from rich.progress import BarColumn, Progress, TextColumn
 
 from mcwm_agents.errors import Busy, Stopped, one_line
-from mcwm_agents.zoo import BUSY, console, folders, records
+from mcwm_agents.zoo import BUSY, console, folders, records, signals
 from mcwm_agents.zoo.provenance import CODE_FINGERPRINT
 from mcwm_agents.zoo.study.manifest import Cell, Manifest
 from mcwm_agents.zoo.study.process import Executor
@@ -156,14 +155,11 @@ def _stopping(executor: Executor) -> Iterator[None]:
     def handle(number: int, frame: object) -> None:
         raise Stopped(number)
 
-    in_main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, handle) if in_main else None
-    try:
-        yield
-    except KeyboardInterrupt as stop:
-        stop.add_note("Run the same command to go on.")
-        raise
-    finally:
-        executor.stop()
-        if in_main:
-            signal.signal(signal.SIGTERM, before)
+    with signals.handling(handle, signal.SIGTERM):
+        try:
+            yield
+        except KeyboardInterrupt as stop:
+            stop.add_note("Run the same command to go on.")
+            raise
+        finally:
+            executor.stop()
