@@ -11,10 +11,10 @@ from rl_zoo3.enjoy import enjoy
 from rl_zoo3.train import train
 
 import mcwm_envs  # noqa: F401  (registers the tasks)
-from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC
+from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC, MCWMPlus
 
 # Before either script builds its flags. `--gym-packages` is read too late for this.
-rl_zoo3.ALGOS.update(mcwm=MCWM, mbpo=MBPO, darc=DARC, target_sac=EnsembleSAC)
+rl_zoo3.ALGOS.update(mcwm=MCWM, mcwm_plus=MCWMPlus, mbpo=MBPO, darc=DARC, target_sac=EnsembleSAC)
 
 if __name__ == "__main__":
     scripts = {"train": train, "enjoy": enjoy}

@@ -8,16 +8,18 @@ if TYPE_CHECKING:
     from mcwm_agents.darc import DARC
     from mcwm_agents.mbpo import MBPO
     from mcwm_agents.mcwm import MCWM
+    from mcwm_agents.mcwm_plus import MCWMPlus
     from mcwm_agents.rules import Rules
     from mcwm_agents.world_model import RoutedWorldModel
 
-__all__ = ["DARC", "MBPO", "MCWM", "EnsembleSAC", "RoutedWorldModel", "Rules"]
+__all__ = ["DARC", "MBPO", "MCWM", "EnsembleSAC", "MCWMPlus", "RoutedWorldModel", "Rules"]
 
 _MODULES = {
     "DARC": "darc",
     "EnsembleSAC": "backbone",
     "MBPO": "mbpo",
     "MCWM": "mcwm",
+    "MCWMPlus": "mcwm_plus",
     "RoutedWorldModel": "world_model",
     "Rules": "rules",
 }

@@ -47,14 +47,15 @@ class Actor(nn.Module):
         config: PolicyConfig,
         generator: torch.Generator,
         dtype: torch.dtype = torch.float32,
+        observe: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        self.bounds = bounds
+        self.bounds, self.observe = bounds, observe or nn.Identity()
         sizes = (obs_size, *config.net_arch.pi, 2 * len(bounds.centre))
         self.net = MLP(sizes, config.activation_fn, generator, dtype=dtype)
 
     def _gaussian(self, obs: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.net(obs, exact).squeeze(0).chunk(2, dim=-1)
+        mean, log_std = self.net(self.observe(obs), exact).squeeze(0).chunk(2, dim=-1)
         return mean, log_std.clamp(*LOG_STD_BOUNDS)
 
     def forward(self, obs: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -87,11 +88,14 @@ class Critics(nn.Module):
         config: PolicyConfig,
         generator: torch.Generator,
         dtype: torch.dtype = torch.float32,
+        observe: nn.Module | None = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
+        self.observe = observe or nn.Identity()
         sizes = (obs_size + action_size, *config.net_arch.qf, 1)
-        self.net = MLP(sizes, config.activation_fn, generator, config.n_critics, dtype)
+        self.net = MLP(sizes, config.activation_fn, generator, config.n_critics, dtype, layer_norm=layer_norm)
 
     def forward(self, obs: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
         """Q-values, as [critics, rows]. With `frozen`, gradients reach the inputs alone."""
-        return self.net(torch.cat([obs, action], dim=-1), frozen=frozen).squeeze(-1)
+        return self.net(torch.cat([self.observe(obs), action], dim=-1), frozen=frozen).squeeze(-1)

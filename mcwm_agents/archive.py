@@ -33,8 +33,7 @@ def write(location: Location, sb3_zip: io.BytesIO, agent: str, state: dict[str, 
 def read(location: Location, agent: str, device: torch.device) -> tuple[io.BytesIO, dict[str, Any]]:
     """The zip for SB3 to load, and the training state."""
     if isinstance(location, str | Path):
-        path = Path(location)
-        content = (path if path.is_file() and not _zip_path(path).is_file() else _zip_path(path)).read_bytes()
+        content = find(location).read_bytes()
     else:
         location.seek(0)
         content = location.read()
@@ -55,6 +54,18 @@ def read(location: Location, agent: str, device: torch.device) -> tuple[io.Bytes
             )
     except zipfile.BadZipFile as error:
         raise InputError(f"{location} is truncated or is not a saved model ({error})") from error
+
+
+def policy_weights(sb3_zip: io.BytesIO, device: torch.device) -> dict[str, torch.Tensor]:
+    """Unlike SB3's `load`, this runs no code from the file."""
+    with zipfile.ZipFile(sb3_zip) as archive:
+        return torch.load(io.BytesIO(archive.read("policy.pth")), map_location=device, weights_only=True)
+
+
+def find(name: str | Path) -> Path:
+    """The file that `write` made under this name, or else the one that has it."""
+    path = Path(name)
+    return path if path.is_file() and not _zip_path(path).is_file() else _zip_path(path)
 
 
 def _zip_path(path: Path) -> Path:

@@ -44,6 +44,7 @@ class AssembledAgent(PersistentAlgorithm):
         *("config", "actor", "critic", "critic_target", "_dtype", "_eval_env", "_rules", "_violated"),
     )
     _kind = "EnsembleSAC"
+    _learner_class: ClassVar[type[Learner]] = Learner
 
     policy: EnsembleSACPolicy
     replay_buffer: Replay
@@ -97,7 +98,8 @@ class AssembledAgent(PersistentAlgorithm):
                 **without_fixed_options(self._without_simulator(settings)),
             },
         )
-        if policy != "MlpPolicy" and not (isinstance(policy, type) and issubclass(policy, EnsembleSACPolicy)):
+        own_policy = self.policy_aliases["MlpPolicy"]
+        if policy != "MlpPolicy" and not (isinstance(policy, type) and issubclass(policy, own_policy)):
             raise InputError(f"policy {policy!r} is not supported: use 'MlpPolicy'")
         if seed is not None and not isinstance(seed, int | np.integer):
             raise InputError(f"seed: expected an integer, got {seed!r}")
@@ -152,15 +154,8 @@ class AssembledAgent(PersistentAlgorithm):
         self._phases = Phases()
         self._dtype = resolve_precision(self.config.precision, self.device)
 
-        spaces = self.observation_space, self.action_space
-        self.replay_buffer = Replay(self.buffer_size, *spaces, self.device)
-        policy = self.policy_class(*spaces, self._streams, self._dtype, **self.policy_kwargs)
-        assert isinstance(policy, EnsembleSACPolicy)
-        self.policy = policy.to(self.device)
-        self.actor, self.critic, self.critic_target = policy.actor, policy.critic, policy.critic_target
-        self._learner = Learner(
-            policy.actor, policy.critic, policy.critic_target, self.config, self._streams["learner"]
-        )
+        self.replay_buffer = self._make_replay()
+        self._build_learner()
         validation = self.config.validation
         self._validator = None if validation is None else Validator(validation, self.config.restoration)
         self._violations = ViolationLog(self._stats_window_size)
@@ -169,6 +164,19 @@ class AssembledAgent(PersistentAlgorithm):
             self._use_rules(self.rules)
         else:
             self._attach(self.env)
+
+    def _make_replay(self) -> Replay:
+        return Replay(self.buffer_size, self.observation_space, self.action_space, self.device)
+
+    def _build_learner(self) -> None:
+        spaces = self.observation_space, self.action_space
+        policy = self.policy_class(*spaces, self._streams, self._dtype, **self.policy_kwargs)
+        assert isinstance(policy, EnsembleSACPolicy)
+        self.policy = policy.to(self.device)
+        self.actor, self.critic, self.critic_target = policy.actor, policy.critic, policy.critic_target
+        self._learner = self._learner_class(
+            policy.actor, policy.critic, policy.critic_target, self.config, self._streams["learner"]
+        )
 
     def _attach(self, env: VecEnv) -> None:
         """Find whatever belongs with the training environment."""

@@ -77,6 +77,10 @@ class EnsembleSAC(AssembledAgent):
     def _learns_at(self, online_step: int) -> bool:
         return online_step >= max(self.learning_starts, 1)
 
+    def _acts_at(self, online_step: int) -> bool:
+        """Whether the policy chooses that step's action, which is otherwise uniform."""
+        return self._learns_at(online_step)
+
     def learn(
         self,
         total_timesteps: int,
@@ -126,7 +130,7 @@ class EnsembleSAC(AssembledAgent):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         step = self._online_step + 1
-        if self._learns_at(step):
+        if self._acts_at(step):
             unit = self._policy_action(self._last_obs, self._streams["exploration"])
             if action_noise is not None:
                 unit = np.clip(unit + action_noise(), -1, 1)
@@ -162,7 +166,10 @@ class EnsembleSAC(AssembledAgent):
             flag = self._violated(infos[0], final_obs)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         self._steps += 1
-        self._violations.add(flag, bool(dones[0]))
+        self._count_violation(flag, bool(dones[0]))
+
+    def _count_violation(self, flag: bool | None, done: bool) -> None:
+        self._violations.add(flag, done)
         if flag:
             self.replay_buffer.flag_last_row()
 
@@ -189,12 +196,15 @@ class EnsembleSAC(AssembledAgent):
             with self._phases.timed("updates"):
                 self._update_learning_rate([self._learner.actor_optimiser, self._learner.critic_optimiser])
                 for _ in range(gradient_steps):
-                    self._update(self.replay_buffer.draw(batch_size, self._streams["replay"]))
+                    self._update(self._draw_real(batch_size))
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             self.logger.record("train/reward_scale", math.sqrt(self._learner.reward_scale.variance))
         validated = self._validate_if_due()
         if validated or self._online_step % self.config.log_every < self.config.train_freq:
             self.dump_logs()
+
+    def _draw_real(self, batch_size: int) -> Transitions:
+        return self.replay_buffer.draw(batch_size, self._streams["replay"])
 
     def _update(self, real: Transitions) -> None:
         self._step_learner(real, real)

@@ -99,12 +99,16 @@ class FitConfig(Section):
     refit_patience: Count = 3
 
 
-class EnsembleConfig(FitConfig):
+class GaussiansConfig(Section):
     members: Annotated[Integer, Field(ge=2)] = 5
     hidden: Layers = (200, 200, 200)
     min_log_variance: Real = -10.0
     max_log_variance: Real = 0.5
     bound_penalty: NonNegative = 0.01
+
+
+class EnsembleConfig(GaussiansConfig, FitConfig):
+    pass
 
 
 class AdditionsConfig(Section):

@@ -12,7 +12,6 @@ from mcwm_agents.config import DARCConfig
 from mcwm_agents.domain_classifier import DomainClassifier
 from mcwm_agents.episodes import Walk
 from mcwm_agents.policy import EnsembleSACPolicy
-from mcwm_agents.replay import Replay
 from mcwm_agents.transitions import Transitions
 
 
@@ -50,7 +49,7 @@ class DARC(EnsembleSAC):
         super()._setup_model()
         stream = self._streams["classifier"]
         self._classifier = DomainClassifier(*self._sizes, self.config.classifier, stream, self.device)
-        self._sim_replay = Replay(self.buffer_size, self.observation_space, self.action_space, self.device)
+        self._sim_replay = self._make_replay()
 
     def _attach(self, env: VecEnv) -> None:
         super()._attach(env)
@@ -72,7 +71,8 @@ class DARC(EnsembleSAC):
         with self._phases.timed("simulator_steps"):
             initial = self._initial_rows if self.config.sim_steps is None else self.config.sim_steps
             if initial and not self._simulator_steps:
-                self._keep(self._random_simulator_rows(self._simulator, initial))
+                self._sim_replay.add_rows(self._random_simulator_rows(self._simulator, initial))
+                self._simulator_steps = initial
             if self._walk is None:
                 self._walk = Walk(self._simulator, self._streams.seed(f"simulator from step {self._steps}"))
             stream = self._streams["simulator actions"]
@@ -81,12 +81,8 @@ class DARC(EnsembleSAC):
             else:
                 unit = self._uniform_action(stream)
             action = self.policy.unscale_action(unit)[0]
-            row = self._walk.step(action, self._simulator_steps + 1)
-            self._keep(Transitions.of(*(np.array([value]) for value in row)))  # type: ignore[arg-type]
-
-    def _keep(self, rows: Transitions) -> None:
-        self._sim_replay.add_rows(rows)
-        self._simulator_steps += len(rows)
+            self._sim_replay.add_row(*self._walk.step(action, self._simulator_steps + 1))
+            self._simulator_steps += 1
 
     def _update(self, real: Transitions) -> None:
         """Target rows train the classifiers and nothing else."""

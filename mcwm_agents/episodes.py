@@ -29,14 +29,18 @@ class Walk:
         self.env = env
         # Observations are copied, since an environment may reuse its array.
         self.obs = np.array(env.reset(seed=seed)[0]).ravel()
+        # Of the last step.
+        self.info: dict[str, Any] = {}
+        self.ended = False
 
     def step(self, action: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray, float, np.ndarray, bool]:
         """(s, a, r, s', terminated), with flat arrays. `number` names the step in an error."""
         obs = self.obs
-        next_obs, reward, terminated, truncated, _ = self.env.step(action.copy())
+        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy())
+        self.ended = terminated or truncated
         next_obs = np.array(next_obs).ravel()
         require_finite("simulator", number, obs, next_obs, reward)
-        self.obs = np.array(self.env.reset()[0]).ravel() if terminated or truncated else next_obs
+        self.obs = np.array(self.env.reset()[0]).ravel() if self.ended else next_obs
         return obs, action.ravel(), np.asarray(reward, dtype=float).item(), next_obs, bool(terminated)
 
 
@@ -54,6 +58,10 @@ def collect_random(env: gym.Env, steps: Iterable[int], seed: int, device: torch.
     return Transitions.of(obs, action, reward, next_obs, terminated, device=device)
 
 
+def episode_limit(env: gym.Env, max_steps: int = ValidationConfig().max_steps) -> int:
+    return (env.spec and env.spec.max_episode_steps) or max_steps
+
+
 def evaluate(
     act: Callable[[np.ndarray], np.ndarray],
     env: gym.Env,
@@ -66,7 +74,7 @@ def evaluate(
 
     `max_steps` ends the episodes of an environment that has no time limit.
     """
-    limit = (env.spec and env.spec.max_episode_steps) or max_steps
+    limit = episode_limit(env, max_steps)
     episodes: list[dict[str, Any]] = []
     for seed in seeds:
         obs, _ = env.reset(seed=seed)

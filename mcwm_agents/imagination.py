@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mcwm_agents.config import ImaginationConfig
 from mcwm_agents.models.base import Predictor
+from mcwm_agents.rules import ARGUMENTS, Rules
 from mcwm_agents.transitions import Transitions, joint
 from mcwm_agents.trust import Confidence
 
@@ -25,15 +25,35 @@ class Judges:
     plausible: RowTest | None = None
 
 
+def row_test(rules: Rules, name: str) -> RowTest | None:
+    """One of a task's NumPy rules, if it has that one, as a test of rows."""
+    rule = getattr(rules, name)
+
+    def test(rows: Transitions) -> Tensor:
+        verdict = rule(*(getattr(rows, column).cpu().numpy().copy() for column in ARGUMENTS[name]))
+        return torch.as_tensor(verdict, device=rows.obs.device).bool()
+
+    return None if rule is None else test
+
+
 class Imagination:
-    def __init__(self, config: ImaginationConfig, generator: torch.Generator) -> None:
-        self.config = config
+    def __init__(self, min_weight: float, generator: torch.Generator) -> None:
+        self.min_weight = min_weight
         self.generator = generator
         self.rows: Transitions | None = None
         self.totals = dict.fromkeys(OUTCOMES, 0)
 
     def clear(self) -> None:
         self.rows = None
+
+    def keep_latest(self, count: int) -> None:
+        self.rows = self.rows[-count:] if self.rows and count else None
+
+    def draw(self, count: int, generator: torch.Generator) -> Transitions | None:
+        return None if self.rows is None else self.rows.sample(count, generator)
+
+    def describe(self) -> dict[str, Any]:
+        return {"imagined_rows": dict(self.totals), **rates(self.totals)}
 
     def roll_out(
         self,
@@ -52,7 +72,7 @@ class Imagination:
 
         finite = rows[joint(next_obs, reward).isfinite().all(-1) & rows.weight.isfinite()]
         plausible = finite if judges.plausible is None else finite[judges.plausible(finite)]
-        kept = plausible[plausible.weight > self.config.min_weight]
+        kept = plausible[plausible.weight > self.min_weight]
         if len(kept):
             kept = replace(kept, terminated=judges.terminated(kept).float())
             if judges.violation is not None:

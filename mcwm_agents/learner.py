@@ -20,15 +20,28 @@ class RewardScale:
         self.rate = rate
         self.variance = 1.0
 
+    def _second_moment(self, reward: Tensor) -> Tensor:
+        return reward.var()
+
     def __call__(self, reward: Tensor) -> Tensor:
-        variance = reward.var().item()
+        variance = self._second_moment(reward).item()
         # A constant reward would drive the scale to zero and the values to infinity.
         if variance > CONSTANT_BELOW**2:
             self.variance += self.rate * (variance - self.variance)
         return reward / math.sqrt(self.variance)
 
 
+class RewardSize(RewardScale):
+    """Divides by the root mean square, which unlike the SD stays put when a gait becomes steady."""
+
+    def _second_moment(self, reward: Tensor) -> Tensor:
+        return reward.square().mean()
+
+
 class Learner:
+    scale_class = RewardScale
+    # The "auto" target entropy, for each action coordinate.
+    entropy_per_action = -1.0
     saved = ("updates", "log_alpha", "reward_scale", "critic_optimiser", "actor_optimiser")
 
     def __init__(
@@ -44,10 +57,14 @@ class Learner:
         self.gamma, self.tau = config.gamma, config.tau
         self.generator = generator
         self.updates = 0
-        self.reward_scale = RewardScale(self.config.reward_scale_rate)
+        self.reward_scale = self.scale_class(self.config.reward_scale_rate)
 
         centre = actor.bounds.centre
-        self.target_entropy = -len(centre) if config.target_entropy == "auto" else config.target_entropy
+        self.target_entropy = (
+            config.target_entropy
+            if config.target_entropy != "auto"
+            else self.entropy_per_action * len(centre)
+        )
         alpha, self.learns_alpha = entropy_setting(config.ent_coef)
         self.log_alpha = nn.Parameter(centre.new_tensor(math.log(alpha)))
 
@@ -58,6 +75,9 @@ class Learner:
     @property
     def alpha(self) -> Tensor:
         return self.log_alpha.detach().exp()
+
+    def training_reward(self, batch: Transitions) -> Tensor:
+        return self.reward_scale(batch.reward)
 
     @torch.no_grad()
     def critic_target(self, batch: Transitions, reward: Tensor) -> Tensor:
@@ -87,7 +107,7 @@ class Learner:
 
     def update(self, batch: Transitions, actor_batch: Transitions) -> dict[str, float]:
         """A critic step on `batch`, and at every `policy_delay`-th call an actor, α and Polyak step."""
-        target = self.critic_target(batch, self.reward_scale(batch.reward))
+        target = self.critic_target(batch, self.training_reward(batch))
         loss = self.critic_loss(batch, target)
         self.critic_optimiser.descend(loss)
         self.updates += 1
@@ -106,3 +126,14 @@ class Learner:
         else:
             self.actor_optimiser.descend(loss)
         return {"actor_loss": loss.item(), "entropy": entropy.item(), "ent_coef": self.alpha.item()}
+
+
+class CostedLearner(Learner):
+    """The learner of `MCWMPlus`. A violation costs `cost` times the size of a step's reward."""
+
+    scale_class = RewardSize
+    entropy_per_action = -0.5
+    cost = 0.0
+
+    def training_reward(self, batch: Transitions) -> Tensor:
+        return super().training_reward(batch) - self.cost * batch.violation

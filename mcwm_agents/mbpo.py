@@ -1,16 +1,12 @@
 """The loop that our model-based agents share, and MBPO, which is that loop alone."""
 
-from functools import partial
 from typing import Any, ClassVar
-
-import torch
 
 from mcwm_agents.backbone import EnsembleSAC, log_measured
 from mcwm_agents.config import MBPOConfig
 from mcwm_agents.errors import InputError, naming_step
-from mcwm_agents.imagination import Imagination, Judges, RowTest, rates
+from mcwm_agents.imagination import Imagination, Judges, row_test
 from mcwm_agents.models.direct import DirectWorld
-from mcwm_agents.rules import ARGUMENTS
 from mcwm_agents.transitions import Transitions
 from mcwm_agents.trust import Confidence
 
@@ -29,7 +25,7 @@ class ModelBased(EnsembleSAC):
     def _setup_model(self) -> None:
         super()._setup_model()
         self._world = self._make_world()
-        self._imagination = Imagination(self.config.imagination, self._streams["imagination"])
+        self._imagination = Imagination(self.config.imagination.min_weight, self._streams["imagination"])
 
     def _make_world(self) -> DirectWorld:
         return DirectWorld(*self._sizes, self.config, self._streams, self.device, self._dtype)
@@ -42,10 +38,7 @@ class ModelBased(EnsembleSAC):
                 raise InputError(
                     f"buffer_size ({self.buffer_size}) is below the {self._initial_rows} initial target rows"
                 )
-        if self.config.termination == "rule" and self._rules.terminated is None:
-            raise InputError(
-                "termination='rule' needs a task of the suite, or `rules` that have `terminated`"
-            )
+        self._rules._check_termination(self.config.termination)
 
     def _fits_at(self, online_step: int) -> bool:
         if not self._world.selected:
@@ -86,17 +79,16 @@ class ModelBased(EnsembleSAC):
             self.logger.record_mean(f"trust/{name}", value)
 
     def _judges(self) -> Judges:
-        terminated = self._rule("terminated") if self._world.termination is None else self._world.termination
+        terminated = (
+            row_test(self._rules, "terminated")
+            if self._world.termination is None
+            else self._world.termination
+        )
         assert terminated is not None
         return Judges(terminated)
 
-    def _rule(self, name: str) -> RowTest | None:
-        rule = getattr(self._rules, name)
-        return None if rule is None else partial(_apply, rule, ARGUMENTS[name])
-
     def _draw_imagined(self, rows: int) -> Transitions | None:
-        kept = self._imagination.rows
-        return None if kept is None else kept.sample(rows, self._streams["imagined replay"])
+        return self._imagination.draw(rows, self._streams["imagined replay"])
 
     def _update(self, real: Transitions) -> None:
         """One update on real rows, then one on imagined rows."""
@@ -105,8 +97,7 @@ class ModelBased(EnsembleSAC):
             self._step_learner(imagined, real, critic_group="imagined")
 
     def diagnostics(self) -> dict[str, Any]:
-        totals = self._imagination.totals
-        trust = {"trust": {"imagined_rows": dict(totals), **rates(totals)}} if self._world.selected else {}
+        trust = {"trust": self._imagination.describe()} if self._world.selected else {}
         return super().diagnostics() | trust
 
 
@@ -117,9 +108,3 @@ class MBPO(ModelBased):
     """
 
     _kind = "MBPO"
-
-
-def _apply(rule: Any, columns: tuple[str, ...], rows: Transitions) -> torch.Tensor:
-    """Put a NumPy rule to some columns of `rows`."""
-    verdict = rule(*(getattr(rows, name).cpu().numpy().copy() for name in columns))
-    return torch.as_tensor(verdict, device=rows.obs.device).bool()

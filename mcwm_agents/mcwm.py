@@ -12,7 +12,7 @@ from mcwm_agents.backbone import log_measured
 from mcwm_agents.config import MCWMConfig
 from mcwm_agents.datasets import DataSource
 from mcwm_agents.errors import InputError
-from mcwm_agents.imagination import Judges
+from mcwm_agents.imagination import Judges, row_test
 from mcwm_agents.mbpo import ModelBased
 from mcwm_agents.memory import require_memory
 from mcwm_agents.models.base import CandidateFactory
@@ -116,14 +116,10 @@ class MCWM(ModelBased):
         world = self._world
         world.fit(simulated, target, self._phases)
         self._sim_rows = None
-        log_measured(self.logger, "route", self._risks)
+        log_measured(self.logger, "route", world.named_risks())
         log_measured(
             self.logger, "route", {"rmse_ratio": world.rmse_ratio, "direct": int(world.selected == "direct")}
         )
-
-    @property
-    def _risks(self) -> dict[str, float]:
-        return {f"{name}_risk": risk for name, risk in sorted(self._world.risks.items())}
 
     def _refit(self) -> None:
         super()._refit()
@@ -151,8 +147,8 @@ class MCWM(ModelBased):
         super()._imagine()
 
     def _judges(self) -> Judges:
-        plausible = self._rule("plausible") if self.config.predicates else None
-        return replace(super()._judges(), violation=self._rule("violation"), plausible=plausible)
+        plausible = row_test(self._rules, "plausible") if self.config.predicates else None
+        return replace(super()._judges(), violation=row_test(self._rules, "violation"), plausible=plausible)
 
     @property
     def _actor_mixes(self) -> bool:
@@ -178,7 +174,7 @@ class MCWM(ModelBased):
             "route": {
                 "selected": world.selected,
                 "forced": self.config.route != "auto",
-                **self._risks,
+                **world.named_risks(),
                 "rmse_ratio": world.rmse_ratio,
                 "actor_batch": "mixed" if self._actor_mixes else "real",
             },

@@ -10,6 +10,7 @@ from mcwm_agents.perceptron import MLP
 
 # At or below this a column counts as constant, and is left unscaled.
 CONSTANT_BELOW = 1e-6
+MAX_DEVIATIONS = 10.0
 
 
 class Standardiser(nn.Module):
@@ -32,6 +33,27 @@ class Standardiser(nn.Module):
 
     def undo(self, rows: Tensor) -> Tensor:
         return rows * self.scale + self.mean
+
+
+class RunningStandardiser(Standardiser):
+    """Its statistics are those of all the rows that `add` has been shown."""
+
+    sums: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.register_buffer("sums", torch.zeros(3, size, dtype=torch.float64))
+
+    def add(self, rows: Tensor) -> None:
+        self.sums += torch.stack([rows.double().pow(power).sum(0) for power in range(3)])
+        mean, mean_square = self.sums[1:] / self.sums[0]
+        deviation = (mean_square - mean.square()).clamp(min=0).sqrt()
+        self.mean.copy_(mean)
+        self.scale.copy_(torch.where(deviation > CONSTANT_BELOW, deviation, 1.0))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        # A column that hardly moved in the simulator may move a lot in the target.
+        return super().forward(rows).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
 
 def column_scale(rows: Tensor) -> Tensor:

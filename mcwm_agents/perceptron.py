@@ -12,6 +12,7 @@ from mcwm_agents.config import Activation
 from mcwm_agents.precision import product
 
 aten = torch.ops.aten
+LAYER_NORM_EPSILON = 1e-5
 
 
 class _Nonlinearity(NamedTuple):
@@ -33,6 +34,25 @@ NONLINEARITIES = {
 }
 
 
+def _normalised(inner: _Nonlinearity) -> _Nonlinearity:
+    """`inner` after layer normalisation, which has no gain or shift of its own."""
+
+    def normalise(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return torch.native_layer_norm(z, z.shape[-1:], None, None, LAYER_NORM_EPSILON)
+
+    def chain(gradient: Tensor, z: Tensor) -> Tensor:
+        y, mean, inverse_sd = normalise(z)
+        inner.apply(y)
+        return aten.native_layer_norm_backward(
+            inner.chain(gradient, y), z, z.shape[-1:], mean, inverse_sd, None, None, (True, False, False)
+        )[0]
+
+    return _Nonlinearity(lambda z: inner.apply(normalise(z)[0]), chain)
+
+
+NORMALISED = {name: _normalised(nonlinearity) for name, nonlinearity in NONLINEARITIES.items()}
+
+
 class MLP(nn.Module):
     """`members` independent perceptrons, stacked so that a layer is one batched product.
 
@@ -48,11 +68,13 @@ class MLP(nn.Module):
         members: int = 1,
         dtype: torch.dtype = torch.float32,
         zero_output: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.members = members
         self.dtype = dtype
         self.activation = activation
+        self.layer_norm = layer_norm
         # A plain list, since walking a ParameterList costs more than a small layer.
         self.layers: list[tuple[nn.Parameter, nn.Parameter]] = []
         for depth, (fan_in, fan_out) in enumerate(pairwise(sizes)):
@@ -76,7 +98,8 @@ class MLP(nn.Module):
         """
         x = x.expand(self.members, *x.shape[-2:])
         parameters = [tensor.detach() for tensor in self.tensors()] if frozen else self.tensors()
-        settings = NONLINEARITIES[self.activation], torch.float32 if exact else self.dtype
+        nonlinearity = (NORMALISED if self.layer_norm else NONLINEARITIES)[self.activation]
+        settings = nonlinearity, torch.float32 if exact else self.dtype
         if torch.is_grad_enabled():
             return _Layers.apply(*settings, x, *parameters)
         return _run(*settings, x, parameters)

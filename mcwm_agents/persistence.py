@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import ConstantSchedule, get_device
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from mcwm_agents import archive, episode_state, pair
-from mcwm_agents.config import BackboneConfig, PolicyConfig, without_fixed_options
+from mcwm_agents.config import BackboneConfig, without_fixed_options
 from mcwm_agents.errors import InputError, unknown
 from mcwm_agents.settings import parse
 from mcwm_agents.state import restore, snapshot
@@ -56,9 +56,11 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
         exclude = set(exclude or ())
         sb3_zip = io.BytesIO()
         super().save(sb3_zip, exclude, set(include or ()) - set(self.saved))
-        state = snapshot(self) | dict.fromkeys(exclude & {"replay_buffer"})
-        state["_env_is_simulator"] = self._env_is_simulator
+        state = self._saved_state() | dict.fromkeys(exclude & {"replay_buffer"})
         archive.write(path, sb3_zip, self._kind, state)
+
+    def _saved_state(self) -> dict[str, Any]:
+        return {**snapshot(self), "_env_is_simulator": self._env_is_simulator}
 
     @classmethod
     def load(
@@ -78,7 +80,8 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
             raise InputError(unknown("setting", strangers[0], known))
         if "policy_kwargs" in kwargs:
             # SB3 compares these with the stored ones, which are spelt out in full.
-            kwargs["policy_kwargs"] = parse(PolicyConfig, kwargs["policy_kwargs"]).model_dump(mode="json")
+            section = type(cls.config_class.model_fields["policy_kwargs"].default)
+            kwargs["policy_kwargs"] = parse(section, kwargs["policy_kwargs"]).model_dump(mode="json")
         if custom_objects and custom_objects.get("learning_rate") == 0:
             # RL Zoo's `enjoy` passes this for a model that it will only run.
             custom_objects = custom_objects | {"learning_rate": ConstantSchedule(0.0)}

@@ -1,22 +1,25 @@
 """The actor and critics as an SB3 policy."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcwm_agents.actor_critic import ActionBounds, Actor, Critics
 from mcwm_agents.config import PolicyConfig
+from mcwm_agents.networks import RunningStandardiser
+from mcwm_agents.plus_config import PlusPolicyConfig
 from mcwm_agents.settings import parse
 from mcwm_agents.streams import Streams
 
 
 class EnsembleSACPolicy(BasePolicy):
+    config_class: ClassVar[type[PolicyConfig]] = PolicyConfig
     action_space: spaces.Box
 
     def __init__(
@@ -28,15 +31,23 @@ class EnsembleSACPolicy(BasePolicy):
         **policy_kwargs: Any,
     ) -> None:
         super().__init__(observation_space, action_space, squash_output=True)
-        self.config = parse(PolicyConfig, policy_kwargs)
+        self.config = parse(self.config_class, policy_kwargs)
         streams = streams or Streams(0)
         obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
         bounds = ActionBounds(action_space.low.ravel(), action_space.high.ravel())
-        self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype)
-        self.critic = Critics(obs_size, action_size, self.config, streams["critic weights"], dtype)
-        self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        observe, layer_norm = self._normalisation(obs_size)
+        self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype, observe)
+        self.critic = Critics(
+            obs_size, action_size, self.config, streams["critic weights"], dtype, observe, layer_norm
+        )
+        # All three see observations through the one module.
+        self.critic_target = deepcopy(self.critic, {id(observe): observe}).requires_grad_(False)
         # Apart from the stream that explores, so that calling `predict` never changes a run.
         self._generator = streams["predict"]
+
+    def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
+        """What observations pass through first, and whether the critics normalise their layers."""
+        return nn.Identity(), False
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(obs, deterministic)
@@ -64,3 +75,17 @@ class EnsembleSACPolicy(BasePolicy):
             "action_space": self.action_space,
             **self.config.model_dump(),
         }
+
+
+class NormalisedPolicy(EnsembleSACPolicy):
+    """The policy of `MCWMPlus`."""
+
+    config_class = PlusPolicyConfig
+    config: PlusPolicyConfig
+
+    def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
+        return RunningStandardiser(obs_size), self.config.layer_norm
+
+    def add_observations(self, obs: Tensor) -> None:
+        assert isinstance(self.actor.observe, RunningStandardiser)
+        self.actor.observe.add(obs)

@@ -34,6 +34,10 @@ class Replay(ReplayBuffer):
     def flag_last_row(self) -> None:
         self.violations[self.pos - 1] = 1
 
+    def add_row(self, *columns: Any) -> None:
+        """One transition, in the order of `Transitions.of`."""
+        self.add_rows(Transitions.of(*(np.array([value]) for value in columns)))  # type: ignore[arg-type]
+
     def add_rows(self, rows: Transitions) -> None:
         rows, end = rows[-self.buffer_size :], self.pos + len(rows)
         index = np.arange(end - len(rows), end) % self.buffer_size
@@ -52,6 +56,11 @@ class Replay(ReplayBuffer):
     def draw(self, rows: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, with replacement."""
         return self._rows(torch.randint(self.size(), (rows,), generator=generator).numpy())
+
+    def draw_with_previous(self, rows: int, generator: torch.Generator) -> tuple[Transitions, Transitions]:
+        """As `draw`, and the row stored before each. That one may belong to another episode."""
+        index = torch.randint(self.size(), (rows,), generator=generator).numpy()
+        return self._rows(index), self._rows(index - 1)
 
     def subset(self, at_most: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, without replacement."""

@@ -20,7 +20,7 @@ class Rules:
     """Each takes NumPy batches in the environment's units, and returns one bool a row. Any may be left out.
 
     :param violation: `f(next_obs)`, whether the step breaks a constraint.
-    :param terminated: `f(next_obs)`, whether it ends the episode. Used with `termination="rule"`.
+    :param terminated: `f(next_obs)`, whether it ends the episode. For MCWMPlus, or `termination="rule"`.
     :param plausible: `f(obs, action, reward, next_obs)`, whether an imagined step can be believed.
     """
 
@@ -51,3 +51,9 @@ class Rules:
                     f"{call} must return one bool a row: {rows} rows gave shape {np.shape(verdict)}"
                 )
         return cls(**found)
+
+    def _check_termination(self, setting: str) -> None:
+        if setting == "rule" and self.terminated is None:
+            raise InputError(
+                "termination='rule' needs a task of the suite, or `rules` that have `terminated`"
+            )

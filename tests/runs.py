@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from toys import TINY, TINY_BACKBONE
+from toys import TINY, TINY_BACKBONE, TINY_PLUS
 
 from mcwm_agents.zoo.cli import main
 
@@ -29,6 +29,7 @@ _MODELS = ("ensemble", "termination_head", "refit", "imagination")
 _STOCK = {name: value for name, value in TINY_BACKBONE.items() if name != "precision"}
 SETTINGS = {
     "mcwm": TINY,
+    "mcwm_plus": TINY_PLUS,
     "residual_core": TINY,
     "mbpo": TINY_BACKBONE | {name: TINY[name] for name in _MODELS},
     "darc": TINY_BACKBONE | {"classifier": {"warm_up": 5}},

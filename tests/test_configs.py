@@ -34,8 +34,9 @@ def test_the_packaged_config_is_the_bare_constructor(algo, task):
 def test_every_method_has_the_papers_budget_and_a_quick_one_that_learns(algo):
     full, quick = (build_agent(resolve("--algo", algo, "--env", ANT, *flag))[1] for flag in ([], ["--quick"]))
     assert (full.n_timesteps, full.test.seeds) == (50_000, range(20_000, 20_020))
-    assert full.hyperparams["initial_steps"] == (0 if algo == "sim_sac" else 10_000)
-    assert full.hyperparams["learning_starts"] == 2_000
+    assert full.hyperparams["initial_steps"] == {"sim_sac": 0, "mcwm_plus": 1_000}.get(algo, 10_000)
+    assert full.hyperparams["learning_starts"] == (0 if algo == "mcwm_plus" else 2_000)
+    assert (full.hyperparams.get("sim_steps") or 0) <= 50_000
     assert (
         quick.hyperparams["initial_steps"] + quick.hyperparams["learning_starts"] + 1_000 < quick.n_timesteps
     )

@@ -109,7 +109,9 @@ def test_every_method_keeps_the_protocol(algo, capsys):
     assert train(algo, "r") == 0
     record = summary("r")
     initial = 0 if algo == "sim_sac" else 60
-    simulator = {"mcwm": 100, "residual_core": 100, "darc": 120, "sim_sac": 120}.get(algo, 0)
+    simulator = {"mcwm": 100, "mcwm_plus": 100, "residual_core": 100, "darc": 120, "sim_sac": 120}.get(
+        algo, 0
+    )
     assert record["access"] == {
         "target_train": 0 if algo == "sim_sac" else 120,
         "target_validation": sum(point["length_mean"] for point in record["validation"]),
@@ -120,8 +122,9 @@ def test_every_method_keeps_the_protocol(algo, capsys):
         record["access"][name] for name in ("target_train", "target_validation")
     )
     assert [point["online_step"] for point in record["validation"]] == [(120 - initial) // 2, 120 - initial]
-    assert record["updates"] == (120 - initial - 9) * (2 if algo in ("mcwm", "residual_core", "mbpo") else 1)
-    assert (record["route"] is None) == (algo not in ("mcwm", "residual_core"))
+    each_step = 2 if algo in ("mcwm", "mcwm_plus", "residual_core", "mbpo") else 1
+    assert record["updates"] == (120 - initial - 9) * each_step + (61 if algo == "mcwm_plus" else 0)
+    assert (record["route"] is None) == (algo not in ("mcwm", "mcwm_plus", "residual_core"))
     assert {"rollout/ep_violations_mean", "train/critic_loss", "validation/return_mean"} < set(
         Path("r/metrics.csv").read_text().splitlines()[0].split(",")
     )

@@ -5,22 +5,37 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from mcwm_agents.config import DARCConfig, FitConfig, MCWMConfig, SACConfig
+from mcwm_agents.plus_config import PlusConfig
 from mcwm_agents.zoo.notation import leaves
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PLUS = ROOT / "docs/mcwm-plus.md"
+
+
+def documented_defaults(pages):
+    text = "\n\n".join(page.read_text(encoding="utf-8") for page in pages)
+    tables = "\n".join(re.findall(r"^\| Setting \| Default .*?\n\n", text, re.M | re.S))
+    rows = re.findall(r"^\| `(\S+)` \| (.+?) \|", tables, re.M)
+    return {name: YAML(typ="safe").load(default) for name, default in rows}
+
+
+def defaults(*configs):
+    return {name: value for config in configs for name, value in leaves(config().model_dump(mode="json"))}
 
 
 def test_every_setting_is_documented_with_its_default():
-    text = "\n\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-    tables = "\n".join(re.findall(r"^\| Setting \| Default .*?\n\n", text, re.M | re.S))
-    rows = re.findall(r"^\| `(\S+)` \| (.+?) \|", tables, re.M)
-    documented = {name: YAML(typ="safe").load(default) for name, default in rows}
+    documented = documented_defaults(page for page in PAGES if page != PLUS)
     for section in ("residual", "termination_head"):
         for name in FitConfig.model_fields:
             documented.setdefault(f"{section}.{name}", documented[f"ensemble.{name}"])
-    defaults = [config().model_dump(mode="json") for config in (SACConfig, DARCConfig, MCWMConfig)]
-    assert documented == dict(leaves(defaults[0] | defaults[1] | defaults[2]))
+    assert documented == defaults(SACConfig, DARCConfig, MCWMConfig)
+
+
+def test_mcwm_plus_has_the_defaults_on_its_page_and_otherwise_those_of_mcwm():
+    documented, actual = documented_defaults([PLUS]), defaults(PlusConfig)
+    inherited = {name: value for name, value in defaults(MCWMConfig).items() if name in actual}
+    assert inherited | documented == actual
 
 
 def test_links_lead_somewhere():

@@ -17,13 +17,16 @@ AGENTS = {
     "episode_state",
     "mbpo",
     "mcwm",
+    "mcwm_plus",
     "pair",
     "persistence",
+    "plus_loop",
     "policy",
+    "pretraining",
     "replay",
 }
 COMPONENTS = {"actor_critic", "domain_classifier", "episodes", "imagination", "learner", "models", "trust"}
-COMPONENTS |= {"validation", "world_model"}
+COMPONENTS |= {"guard", "slow_reward", "validation", "violation_budget", "world_model"}
 
 
 def level(module):

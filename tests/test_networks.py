@@ -7,7 +7,7 @@ from torch.nn import functional
 from toys import generator, plain_forward
 
 from mcwm_agents import precision
-from mcwm_agents.networks import Adam, Standardiser
+from mcwm_agents.networks import Adam, RunningStandardiser, Standardiser
 from mcwm_agents.perceptron import MLP, NONLINEARITIES
 from mcwm_agents.precision import resolve_precision
 from mcwm_agents.streams import Streams
@@ -34,6 +34,29 @@ def test_outputs_and_gradients_match_plain_autograd(activation, sizes, rows, dty
     with torch.no_grad():
         assert torch.equal(net(x), fast)
     assert torch.equal(fast, net(x, exact=True)) == (dtype == torch.float32 or len(sizes) < 4)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu", "tanh", "elu"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.08)])
+def test_layer_norm_matches_plain_autograd(activation, dtype, tolerance):
+    net = MLP((5, 32, 32, 1), activation, generator(), members=2, dtype=dtype, layer_norm=True)
+    x = torch.randn(64, 5, generator=generator(1), requires_grad=True)
+    found = (
+        (y, *torch.autograd.grad((y - 1).square().mean(), [x, *net.parameters()]))
+        for y in (net(x), plain_forward(net, x))
+    )
+    for ours, expected in zip(*found, strict=True):
+        assert (ours - expected).norm() <= tolerance * expected.norm()
+
+
+def test_running_statistics_are_those_of_all_the_rows():
+    rows = torch.randn(50, 3, generator=generator()) * torch.tensor([1.0, 0.01, 0.0]) + 7.3
+    running = RunningStandardiser(3)
+    for part in rows.split(20):
+        running.add(part)
+    torch.testing.assert_close(running.mean, rows.mean(0))
+    torch.testing.assert_close(running.scale, torch.cat([rows[:, :2].std(0, correction=0), torch.ones(1)]))
+    assert running(rows + 1e3).max() == 10
 
 
 def test_a_frozen_network_passes_gradients_through_and_takes_none():

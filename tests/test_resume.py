@@ -17,6 +17,7 @@ from toys import same, whole_state
 
 from mcwm_agents import MCWM
 from mcwm_agents.backbone import EnsembleSAC
+from mcwm_agents.episodes import Walk
 from mcwm_agents.models.ensemble import Ensemble
 from mcwm_agents.zoo import folders, provenance, run
 from mcwm_agents.zoo.algorithms import algorithm_class
@@ -52,6 +53,8 @@ def assert_same_run(algo, folder="cut"):
     [
         ("mcwm", ANT, 93),
         ("mcwm", WALKER, 33),
+        ("mcwm_plus", ANT, 93),
+        ("mcwm_plus", WALKER, 33),
         ("residual_core", WALKER, 107),
         ("mbpo", CHEETAH, 88),
         ("darc", WALKER, 95),
@@ -90,8 +93,22 @@ def test_the_same_command_resumes_from_any_phase(owner, name, number, step, caps
     assert [event.step for event in shown] == [90, 120]
 
 
+@pytest.mark.parametrize(
+    ("owner", "name", "number"), [(Walk, "step", 30), (Walk, "step", 88), (EnsembleSAC, "learn", 1)]
+)
+def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypatch):
+    task = ("--env", ANT, "--env-kwargs", "max_episode_steps:25")
+    assert train("mcwm_plus", "whole", env=task) == 0
+    crashed(owner, name, number, "mcwm_plus", "cut", env=task, checkpoint_seconds=0)
+    steps = at_call(monkeypatch, Walk, "step", 0, crash)
+    assert resume() == 0
+    assert len(steps) == (75 if number == 30 else 25)
+    assert_same_run("mcwm_plus")
+
+
 KILL_IN_THE_FIRST_FIT = """
 import os, signal, sys
+from mcwm_agents.episodes import Walk
 from mcwm_agents.models.ensemble import Ensemble
 from mcwm_agents.zoo.cli import main
 Ensemble.loss = lambda *args: os.kill(os.getpid(), signal.SIGKILL)

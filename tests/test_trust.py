@@ -87,7 +87,7 @@ def test_imagination_screens_counts_and_labels_rows_and_keeps_rewards_physical()
         violation=lambda rows: rows.next_obs[:, 0] == 3,
         plausible=lambda rows: rows.next_obs[:, 0] < 10,
     )
-    imagination = Imagination(ImaginationConfig(), generator())
+    imagination = Imagination(ImaginationConfig().min_weight, generator())
     outcome = imagination.roll_out(obs, idle, Known(still), SecondCoordinate(), judges)
 
     rows = imagination.rows
@@ -102,7 +102,7 @@ def test_imagination_screens_counts_and_labels_rows_and_keeps_rewards_physical()
 
 
 def test_a_rollout_may_keep_nothing():
-    imagination = Imagination(ImaginationConfig(), generator())
+    imagination = Imagination(ImaginationConfig().min_weight, generator())
     obs = torch.full((3, 2), math.inf)
     outcome = imagination.roll_out(obs, idle, Known(still), None, Judges(lambda rows: rows.reward > 0))
     assert imagination.rows is None

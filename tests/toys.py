@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.logger import KVWriter, Logger
 
-from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC
+from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC, MCWMPlus
 from mcwm_agents.models.base import Prediction
 from mcwm_agents.state import snapshot
 from mcwm_agents.transitions import Transitions
@@ -73,6 +73,23 @@ TINY = TINY_BACKBONE | {
     "confidence": {"hidden": [16], "steps": 5},
     "imagination": {"every": 10, "rows": 25},
 }
+TINY_PLUS = TINY_BACKBONE | {
+    "sim_steps": 100,
+    "sim_random_steps": 40,
+    "gradient_steps": 2,
+    "sim_gradient_steps": 1,
+    "ensemble": {"hidden": [16, 16], "batch_size": 32, "first_steps": 10, "refit_steps": 3},
+    "residual": _BRIEF,
+    "termination_head": _BRIEF,
+    "refit": {"every": 20},
+    "imagination": {"rows": 25},
+}
+
+
+def tiny_plus(env=Slider, **settings):
+    own = (isinstance(env, str) and env.startswith("MCWM/")) or "pretrained" in settings
+    simulator = {} if own else {"sim_env": slider_simulator}
+    return MCWMPlus("MlpPolicy", env, **merge(TINY_PLUS | {"seed": 0, "device": "cpu"} | simulator, settings))
 
 
 def tiny_mcwm(env=Slider, **settings):
@@ -122,6 +139,7 @@ def plain_forward(net, x, exact=False, frozen=False):
     outputs = []
     for member, rows in enumerate(x.expand(net.members, *x.shape[-2:])):
         for depth, (weight, bias) in enumerate(net.layers):
+            rows = torch.nn.functional.layer_norm(rows, rows.shape[-1:]) if depth and net.layer_norm else rows
             rows = getattr(torch.nn.functional, net.activation)(rows) if depth else rows
             rows = rows @ weight[member] + bias[member]
         outputs.append(rows)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from mcwm_agents.config import EnsembleConfig
+from mcwm_agents.config import EnsembleConfig, GaussiansConfig
 from mcwm_agents.models.base import Prediction
 from mcwm_agents.models.fitting import EpochTracker, fit_until_stale
 from mcwm_agents.networks import Standardiser
@@ -16,14 +16,14 @@ from mcwm_agents.transitions import Transitions, joint
 CHUNK_ROWS = 2_048
 
 
-class Ensemble(nn.Module):
+class Gaussians(nn.Module):
     """Each member predicts a diagonal Gaussian over [Δs; r]."""
 
     def __init__(
         self,
         obs_size: int,
         action_size: int,
-        config: EnsembleConfig,
+        config: GaussiansConfig,
         generator: torch.Generator,
         dtype: torch.dtype = torch.float32,
     ) -> None:
@@ -44,36 +44,24 @@ class Ensemble(nn.Module):
         log_variance = self.max_log_variance - softplus(self.max_log_variance - log_variance)
         return mean, self.min_log_variance + softplus(log_variance - self.min_log_variance)
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
-        """Summed over members: twice the Gaussian negative log-likelihood, and a pull on the bounds."""
+    def loss(self, x: Tensor, y: Tensor, sd_weighted: bool = False) -> Tensor:
+        """Summed over members: twice the Gaussian negative log-likelihood, and a pull on the bounds.
+
+        `sd_weighted` keeps the rows that a member finds hard from being written off as noise.
+        """
         mean, log_variance = self(x)
         likelihood = (mean - y).square() * (-log_variance).exp() + log_variance
+        if sd_weighted:
+            likelihood = likelihood * (log_variance.detach() / 2).exp()
         width = self.max_log_variance - self.min_log_variance
         return likelihood.mean((1, 2)).sum() + self.config.bound_penalty * width.mean((1, 2)).sum()
 
-    def fit(self, train: Transitions, holdout: Transitions, track: EpochTracker = iter) -> None:
-        self.inputs.fit(train.inputs)
-        self.targets.fit(_outcomes(train))
-        self._train(train, holdout, first=True, track=track)
+    def fit_scales(self, rows: Transitions) -> None:
+        self.inputs.fit(rows.inputs)
+        self.targets.fit(_outcomes(rows))
 
-    def refit(self, train: Transitions, holdout: Transitions) -> None:
-        self._train(train, holdout, first=False)
-
-    def _train(
-        self, train: Transitions, holdout: Transitions, first: bool, track: EpochTracker = iter
-    ) -> None:
-        x, y = self.inputs(train.inputs), self.targets(_outcomes(train))
-        held_x, held_y = self.inputs(holdout.inputs), self.targets(_outcomes(holdout))
-        fit_until_stale(
-            self,
-            # Each member draws its own bootstrap sample, anew at every epoch.
-            lambda: torch.randint(len(x), (self.config.members, len(x)), generator=self.generator),
-            lambda rows: self.loss(x[rows], y[rows]),
-            lambda: (self._gaussians(held_x)[0] - held_y).square().mean(),
-            self.config,
-            first,
-            track,
-        )
+    def standardised(self, rows: Transitions) -> tuple[Tensor, Tensor]:
+        return self.inputs(rows.inputs), self.targets(_outcomes(rows))
 
     def _gaussians(self, x: Tensor) -> tuple[Tensor, Tensor]:
         means, log_variances = zip(*map(self, x.split(CHUNK_ROWS)), strict=True)
@@ -91,6 +79,35 @@ class Ensemble(nn.Module):
             outcome = means[chosen] + deviation * noise_like(deviation, generator)
         outcome = self.targets.undo(outcome)
         return Prediction(obs + outcome[:, :-1], outcome[:, -1], means.std(0) * self.targets.scale)
+
+
+class Ensemble(Gaussians):
+    """Trained as in the paper, by epochs until a holdout stops improving."""
+
+    config: EnsembleConfig
+
+    def fit(self, train: Transitions, holdout: Transitions, track: EpochTracker = iter) -> None:
+        self.fit_scales(train)
+        self._train(train, holdout, first=True, track=track)
+
+    def refit(self, train: Transitions, holdout: Transitions) -> None:
+        self._train(train, holdout, first=False)
+
+    def _train(
+        self, train: Transitions, holdout: Transitions, first: bool, track: EpochTracker = iter
+    ) -> None:
+        x, y = self.standardised(train)
+        held_x, held_y = self.standardised(holdout)
+        fit_until_stale(
+            self,
+            # Each member draws its own bootstrap sample, anew at every epoch.
+            lambda: torch.randint(len(x), (self.config.members, len(x)), generator=self.generator),
+            lambda rows: self.loss(x[rows], y[rows]),
+            lambda: (self._gaussians(held_x)[0] - held_y).square().mean(),
+            self.config,
+            first,
+            track,
+        )
 
 
 def _outcomes(rows: Transitions) -> Tensor:

@@ -3,6 +3,7 @@
 # Each `--algo`, with its class. Its config is `zoo_configs/<algo>.yml`.
 ALGORITHMS = {
     "mcwm": "mcwm_agents:MCWM",
+    "mcwm_plus": "mcwm_agents:MCWMPlus",
     "residual_core": "mcwm_agents:MCWM",
     "mbpo": "mcwm_agents:MBPO",
     "darc": "mcwm_agents:DARC",

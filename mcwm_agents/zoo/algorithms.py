@@ -10,7 +10,13 @@ if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
 # The packaged config that a user's subclass starts from.
-CONFIG_OF_KIND = {"MCWM": "mcwm", "MBPO": "mbpo", "DARC": "darc", "EnsembleSAC": "target_sac"}
+CONFIG_OF_KIND = {
+    "MCWM": "mcwm",
+    "MCWMPlus": "mcwm_plus",
+    "MBPO": "mbpo",
+    "DARC": "darc",
+    "EnsembleSAC": "target_sac",
+}
 
 
 def checked_name(algo: Any) -> str:

@@ -51,14 +51,31 @@ class Checkpoints(BaseCallback):
     def _on_step(self) -> bool:
         return True
 
-    def _on_training_start(self) -> None:
+    def restore_logs(self) -> None:
+        """Give the logger back what it held, unwritten, at the checkpoint."""
         for name, values in self._pending_logs.items():
-            getattr(self.logger, name).update(values)
+            getattr(self.entrant.model.logger, name).update(values)
+
+    @property
+    def _overdue(self) -> bool:
+        return (
+            self.saved_step is None
+            or time.perf_counter() - self._saved_at >= self.entrant.config.checkpoint_seconds
+        )
+
+    def between_simulator_episodes(self) -> None:
+        """Until the first target step a signal never waits, since simulator steps can be taken again."""
+        if self._overdue:
+            self.save()
 
     def _on_rollout_start(self) -> None:
         self._up_to_date = False
-        overdue = time.perf_counter() - self._saved_at >= self.entrant.config.checkpoint_seconds
-        if overdue or self.saved_step is None or self.entrant.fits_next or self._signal is not None:
+        if (
+            self._overdue
+            or self.entrant.fits_next
+            or self._signal is not None
+            or self.entrant.model.num_timesteps == 0
+        ):
             self.save()
 
     def save(self) -> None:

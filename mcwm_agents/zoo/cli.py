@@ -65,10 +65,16 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ALGO/ENV/seed-SEED")
     train.add_argument("--resume", action="store_true", help="go on from the run's last checkpoint")
     train.add_argument(
-        "--route", choices=("auto", "direct", "residual"), help="force the deployed world model"
+        "--route", choices=("auto", "direct", "residual", "tuned"), help="force the deployed world model"
     )
     train.add_argument("--sim-env", metavar="ID", help="the simulator's id (default: the task's own twin)")
     train.add_argument("--sim-data", type=Path, metavar="NPZ", help="logged steps, in place of the simulator")
+    train.add_argument(
+        "--pretrained",
+        type=Path,
+        metavar="ZIP",
+        help="for mcwm_plus, another run's pretrained.zip, in place of the simulator",
+    )
     train.add_argument(
         "--target-data", type=Path, metavar="NPZ", help="logged target steps, in place of the initial ones"
     )

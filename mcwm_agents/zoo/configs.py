@@ -89,6 +89,7 @@ def from_arguments(args: Namespace) -> RunConfig:
     values = merge(values, _layered((packaged, user), env, args.quick))
 
     values = merge(values, as_run(parse_pairs(args.hyperparams, "--hyperparams")))
+    settings = {"route": args.route, "pretrained": args.pretrained and str(args.pretrained.absolute())}
     flags = {
         **{name: getattr(args, name) for name in ("env", "seed", "sim_env", "device", "num_threads")},
         # Absolute, so that the run can be resumed from any folder.
@@ -96,7 +97,7 @@ def from_arguments(args: Namespace) -> RunConfig:
         "n_timesteps": args.n_timesteps and load_yaml(args.n_timesteps, "-n"),
         "env_kwargs": parse_pairs(args.env_kwargs, "--env-kwargs"),
         "sim_env_kwargs": parse_pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
-        "hyperparams": args.route and {"route": args.route},
+        "hyperparams": {name: value for name, value in settings.items() if value is not None},
     }
     return parse(
         RunConfig, merge(values, {name: value for name, value in flags.items() if value is not None})

@@ -21,7 +21,19 @@ def say(text: str = "") -> None:
 
 def describe_route(route: Mapping[str, Any]) -> str:
     selected = route["selected"] + (", forced" if route.get("forced") else "")
-    return f"{selected} (risk: direct {route['direct_risk']:.4g}, residual {route['residual_risk']:.4g})"
+    risks = (
+        f"{name.removesuffix('_risk')} {value:.4g}" for name, value in route.items() if name.endswith("_risk")
+    )
+    return f"{selected} (risk: {', '.join(risks)})"
+
+
+def describe_guard(guard: Mapping[str, Any]) -> str:
+    verdict = (
+        "the simulator misleads, so the policy starts afresh"
+        if guard["misleads"]
+        else "the simulator's policy is kept"
+    )
+    return f"{verdict} (error ratio {guard['error_ratio']:.2f})"
 
 
 def describe_means(means: Mapping[str, Any]) -> str:

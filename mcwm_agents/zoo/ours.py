@@ -12,6 +12,7 @@ from mcwm_agents.config import without_fixed_options
 from mcwm_agents.darc import DARC
 from mcwm_agents.errors import InputError
 from mcwm_agents.mcwm import MCWM
+from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.phases import Phases
 from mcwm_agents.settings import Count, Section, parse
 from mcwm_agents.violations import ViolationSignal
@@ -22,6 +23,10 @@ from mcwm_agents.zoo.surroundings import make_simulator, make_target
 
 class _Logging(Section):
     stats_window_size: Count = 100
+
+
+def takes_simulator(cls: type) -> bool:
+    return issubclass(cls, MCWM | MCWMPlus | DARC)
 
 
 class OurEntrant:
@@ -50,7 +55,7 @@ class OurEntrant:
         envs["env"] = make_simulator(config) if self._in_simulator else make_target(config)
         if not issubclass(self._class, MCWM):
             refuse_unused(config, "sim_data")
-        if not issubclass(self._class, MCWM | DARC):
+        if not takes_simulator(self._class):
             refuse_unused(config, *(() if self._in_simulator else ("sim_env", "sim_env_kwargs")))
             return envs
         if config.sim_env is not None or config.sim_env_kwargs:
@@ -95,6 +100,6 @@ class OurEntrant:
         model = self.model
         return (
             model.equations()
-            if isinstance(model, MCWM) and model.config.residual.backend == "sparse"
+            if isinstance(model, MCWM | MCWMPlus) and model.config.residual.backend == "sparse"
             else None
         )

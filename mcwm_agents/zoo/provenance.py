@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from mcwm_agents import archive
 from mcwm_agents.zoo import ALGORITHMS
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.configs import RunConfig
@@ -40,6 +41,8 @@ CODE_FINGERPRINT = fingerprint(Path(__file__).parents[2])
 
 def describe_run(config: RunConfig, precision: str, device: str) -> dict[str, Any]:
     files = {name: getattr(config, name) for name in ("sim_data", "target_data")}
+    if pretrained := config.hyperparams.get("pretrained"):
+        files["pretrained"] = str(archive.find(pretrained))
     if config.algo not in ALGORITHMS:
         files["algorithm"] = inspect.getfile(algorithm_class(config.algo))
     return {

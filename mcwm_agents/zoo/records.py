@@ -15,6 +15,7 @@ from mcwm_agents.zoo.notation import read_yaml
 FORMAT_VERSION = 1
 CONFIG = "config.yml"
 MODEL = "model.zip"
+PRETRAINED = "pretrained.zip"
 CHECKPOINT = "checkpoint.zip"
 UNFINISHED_MODEL = "unfinished.zip"
 METRICS = "metrics.csv"

@@ -11,6 +11,8 @@ from torch.utils.tensorboard import SummaryWriter
 from mcwm_agents.files import write_atomically
 from mcwm_agents.zoo import console
 
+SIMULATOR_LINE_EVERY = 5_000
+
 
 class Events(TensorBoardOutputFormat):
     """Tells TensorBoard to forget what an earlier process logged after the checkpoint."""
@@ -62,7 +64,7 @@ class MetricsFile(KVWriter):
 
 
 class Milestones(KVWriter):
-    """Prints the routing decision and each validation, which is all that a redirected run shows."""
+    """Prints the main decisions and returns, which are all that a redirected run shows."""
 
     def write(
         self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0
@@ -73,8 +75,12 @@ class Milestones(KVWriter):
                 key.removeprefix(prefix): value for key, value in key_values.items() if key.startswith(prefix)
             }
 
+        if (simulator := group("simulator")) and step % SIMULATOR_LINE_EVERY == 0:
+            console.print_milestone(step, "simulator", console.describe_means(simulator))
+        if guard := group("guard"):
+            console.print_milestone(step, "guard", console.describe_guard(guard))
         if route := group("route"):
-            selected = "direct" if route["direct"] else "residual"
+            selected = route.get("selected") or ("direct" if route["direct"] else "residual")
             console.print_milestone(step, "route", console.describe_route(route | {"selected": selected}))
         if validation := group("validation"):
             console.print_milestone(step, "validation", console.describe_means(validation))

@@ -195,7 +195,12 @@ def _risks(study: Study, tasks: Sequence[str]) -> Figure | None:
     seen: set[tuple[int, float, float]] = set()
     groups = []
     for column, method, runs in _runs(study, tasks, "route"):
-        points = {(column, r.get("route.direct_risk"), r.get("route.residual_risk")): r for r in runs}
+        # The diagonal says nothing of a choice among three.
+        points = {
+            (column, r.get("route.direct_risk"), r.get("route.residual_risk")): r
+            for r in runs
+            if r.get("route.tuned_risk") is None
+        }
         if new := [record for point, record in points.items() if point not in seen]:
             groups.append((column, method, new))
         seen |= points.keys()

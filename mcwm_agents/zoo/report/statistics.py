@@ -108,8 +108,12 @@ def _paired(
 
 
 def forced_arms(study: Study, task: str) -> dict[str, dict[str, dict[int, Record]]]:
-    """For each method that routes by itself: by route, the runs that differ only in forcing it."""
-    groups = [g for g in study.manifest.groups if g.task == task and "route" in g.config["hyperparams"]]
+    """For each method that routes once, by itself: by route, the runs that differ only in forcing it."""
+    groups = [
+        group
+        for group in study.manifest.groups
+        if group.task == task and group.config["hyperparams"].keys() & {"route", "rerouting"} == {"route"}
+    ]
 
     def settings(config: dict) -> dict:
         return config | {"seed": 0, "hyperparams": config["hyperparams"] | {"route": None}}

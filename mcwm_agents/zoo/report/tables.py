@@ -148,22 +148,27 @@ def contrasts(found: Sequence[Contrast]) -> Table:
 
 
 def routing(study: Study) -> Table:
-    paths = {name: f"route.{name}" for name in ("direct_risk", "residual_risk", "rmse_ratio")}
+    models = ["direct", "residual"]
+    if any(
+        record.get("route.tuned_risk") is not None for runs in study.runs.values() for record in runs.values()
+    ):
+        models.append("tuned")
+    paths = {name: f"route.{name}" for name in (*(f"{model}_risk" for model in models), "rmse_ratio")}
     rows = []
     for row, runs in _summaries(study, "route", **paths):
         counts = Counter(record.get("route.selected") for record in runs)
         forced = any(record.get("route.forced") for record in runs)
-        rows.append(row | {"forced": forced, "direct": counts["direct"], "residual": counts["residual"]})
+        rows.append(row | {"forced": forced} | {model: counts[model] for model in models})
     columns = [
         *NAMES,
         Column("Choice", lambda row: "forced" if row["forced"] else "by risk", numeric=False),
-        _figure("Direct", "direct", ",.0f"),
-        _figure("Residual", "residual", ",.0f"),
-        _spread("Direct risk", "direct_risk", ".4f"),
-        _spread("Residual risk", "residual_risk", ".4f"),
+        *(_figure(model.capitalize(), model, ",.0f") for model in models),
+        *(_spread(f"{model.capitalize()} risk", f"{model}_risk", ".4f") for model in models),
         _spread("RMSE ratio", "rmse_ratio", ".2f"),
     ]
-    caption = "How many seeds deployed each model, and both models' calibration risks."
+    caption = (
+        "How many seeds deployed each model, and the models' calibration risks, at a run's last routing."
+    )
     return Table("routing", "Routing", caption, columns, rows)
 
 

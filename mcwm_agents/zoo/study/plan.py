@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mcwm_agents.darc import DARC
 from mcwm_agents.errors import InputError
 from mcwm_agents.mcwm import MCWM
 from mcwm_agents.settings import parse
@@ -10,6 +9,7 @@ from mcwm_agents.zoo.agents import build_entrant
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.configs import RunConfig, as_run, packaged_run
 from mcwm_agents.zoo.notation import merge
+from mcwm_agents.zoo.ours import takes_simulator
 from mcwm_agents.zoo.study.file import Method, StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
@@ -57,7 +57,9 @@ def _inputs_used(algo: str, task: Task, hyperparams: dict[str, Any]) -> dict[str
     """A task may offer a simulator and logged simulator steps, of which each method takes what it can use."""
     cls, inputs = algorithm_class(algo), task.model_dump()
     takes_data = issubclass(cls, MCWM) and task.sim_data is not None
-    takes_env = issubclass(cls, MCWM | DARC) or hyperparams.get("env_is_simulator")
+    takes_env = (takes_simulator(cls) and not hyperparams.get("pretrained")) or hyperparams.get(
+        "env_is_simulator"
+    )
     if not takes_data:
         del inputs["sim_data"]
     if takes_data or not takes_env:

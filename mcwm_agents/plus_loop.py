@@ -1,0 +1,94 @@
+"""What MCWMPlus does with each new row, in the simulator and in the target alike."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+from stable_baselines3.common.policies import BasePolicy
+
+from mcwm_agents.backbone import EnsembleSAC
+from mcwm_agents.imagination import Imagination, Judges, RowTest, row_test
+from mcwm_agents.learner import CostedLearner
+from mcwm_agents.models.base import CandidateFactory
+from mcwm_agents.models.rerouted import Rerouter
+from mcwm_agents.plus_config import PlusConfig
+from mcwm_agents.policy import NormalisedPolicy
+from mcwm_agents.replay import Replay
+from mcwm_agents.slow_reward import SlowReward
+from mcwm_agents.transitions import Transitions
+
+
+class PlusLoop(EnsembleSAC):
+    """Refits the world model, imagines, and updates on batches of real and imagined rows."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": NormalisedPolicy}
+    config_class = PlusConfig
+    saved: ClassVar = (*EnsembleSAC.saved, "_world", "_imagination", "_slow_reward")
+    _learner_class = CostedLearner
+
+    config: PlusConfig
+    policy: NormalisedPolicy
+    candidates: Mapping[str, CandidateFactory] | None
+    _learner: CostedLearner
+    # How many rows the present domain had given at the last refit.
+    _fitted_rows = 0
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        config, streams = self.config, self._streams
+        self._world = Rerouter(*self._sizes, config, streams, self.device, self._dtype, self.candidates)
+        self._imagination = Imagination(0.0, streams["imagination"])
+        self._slow_reward = SlowReward(config.slow_reward, self._sizes[1], self.device)
+
+    @property
+    @abstractmethod
+    def _replay(self) -> Replay:
+        """The rows of the present domain."""
+
+    @abstractmethod
+    def _train_world(self, rows: Transitions, first_row: int) -> None: ...
+
+    def _refit_due(self, row_count: int, first_at: int) -> bool:
+        return row_count >= (self._fitted_rows + self.config.refit.every if self._fitted_rows else first_at)
+
+    def _refit(self, row_count: int) -> None:
+        """`row_count` is how many rows the present domain has given."""
+        rows = self._replay.latest(self.config.refit.max_rows)
+        self.policy.add_observations(self._replay.latest(row_count - self._fitted_rows).obs)
+        self._slow_reward.refit(rows)
+        self._train_world(self._slow_reward.relabel_consecutive(rows), row_count - len(rows))
+        if self._termination_rule is None:
+            with self._phases.timed("refits"):
+                self._world.learn_termination(rows, row_count - len(rows))
+        self._fitted_rows = row_count
+        self._imagine()
+
+    @property
+    def _termination_rule(self) -> RowTest | None:
+        return None if self.config.termination == "learned" else row_test(self._rules, "terminated")
+
+    def _imagine(self) -> None:
+        config, imagination = self.config.imagination, self._imagination
+        if config.share == 0:
+            return
+        judges = Judges(self._termination_rule or self._world.termination, row_test(self._rules, "violation"))
+        with self._phases.timed("imagination"):
+            imagination.keep_latest((config.rounds - 1) * config.rows)
+            starts = self._replay.draw(config.rows, imagination.generator).obs
+            outcome = imagination.roll_out(starts, self.policy.actor.act_in_env, self._world, None, judges)
+        self.logger.record_mean("trust/non_finite_rate", outcome["non_finite_rate"])
+
+    def _draw_real(self, batch_size: int) -> Transitions:
+        if not self._slow_reward.active:
+            return self._replay.draw(batch_size, self._streams["replay"])
+        return self._slow_reward.relabel(
+            *self._replay.draw_with_previous(batch_size, self._streams["replay"])
+        )
+
+    def _update(self, real: Transitions) -> None:
+        count = round(len(real) * self.config.imagination.share)
+        imagined = self._imagination.draw(count, self._streams["imagined replay"])
+        batch = self._slow_reward.with_level(
+            real if imagined is None else Transitions.join(real[count:], imagined)
+        )
+        self._step_learner(batch, batch)

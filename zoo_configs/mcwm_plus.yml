@@ -1,0 +1,22 @@
+# The agent we recommend, trained in the simulator and then adapted. The layout is that of mcwm.yml.
+default:
+  n_timesteps: 50_000
+  sim_steps: 50_000
+  stats_window_size: 10
+
+quick:
+  n_timesteps: 4_000
+  checkpoint_seconds: 10
+  initial_steps: 500
+  sim_steps: 5_000
+  sim_random_steps: 1_000
+  gradient_steps: 2
+  sim_gradient_steps: 2
+  log_every: 250
+  stats_window_size: 2
+  policy_kwargs: {net_arch: [64, 64]}
+  ensemble: {hidden: [64, 64], first_steps: 500, refit_steps: 100}
+  imagination: {rows: 5_000}
+  residual: {epochs: 40}
+  validation: {episodes: 1, checkpoints: 4}
+  test: {episodes: 5}
