@@ -86,7 +86,6 @@ class Pretraining(PlusLoop):
         simulator, walk, episode = self._simulator, None, dict[str, Any]()
         assert simulator is not None
         self._phases.show_bars = progress_bar
-        self._update_learning_rate([self._learner.actor_optimiser, self._learner.critic_optimiser])
         for step in self._phases.track(
             range(self._simulator_steps, self.config.sim_steps), "Training in the simulator"
         ):
@@ -131,6 +130,7 @@ class Pretraining(PlusLoop):
             self._refit(step)
         if self._fitted_rows:
             with self._phases.timed("simulator_updates"):
+                self._update_learning_rate([self._learner.actor_optimiser, self._learner.critic_optimiser])
                 for _ in range(config.sim_gradient_steps):
                     self._update(self._draw_real(self.batch_size))
         if (config.sim_steps - step) % config.log_every == 0:

@@ -1,5 +1,6 @@
 import json
 import re
+from collections import ChainMap
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -21,7 +22,7 @@ def documented_defaults(pages):
 
 
 def defaults(*configs):
-    return {name: value for config in configs for name, value in leaves(config().model_dump(mode="json"))}
+    return dict(leaves(dict(ChainMap(*(config().model_dump(mode="json") for config in reversed(configs))))))
 
 
 def test_every_setting_is_documented_with_its_default():

@@ -97,7 +97,7 @@ def test_the_same_command_resumes_from_any_phase(owner, name, number, step, caps
     ("owner", "name", "number"), [(Walk, "step", 30), (Walk, "step", 88), (EnsembleSAC, "learn", 1)]
 )
 def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypatch):
-    task = ("--env", ANT, "--env-kwargs", "max_episode_steps:25")
+    task = ("--env", CHEETAH, "--env-kwargs", "max_episode_steps:25")
     assert train("mcwm_plus", "whole", env=task) == 0
     crashed(owner, name, number, "mcwm_plus", "cut", env=task, checkpoint_seconds=0)
     steps = at_call(monkeypatch, Walk, "step", 0, crash)
