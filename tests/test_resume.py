@@ -96,13 +96,14 @@ def test_the_same_command_resumes_from_any_phase(owner, name, number, step, caps
 @pytest.mark.parametrize(
     ("owner", "name", "number"), [(Walk, "step", 30), (Walk, "step", 88), (EnsembleSAC, "learn", 1)]
 )
-def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypatch):
+def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypatch, capsys):
     task = ("--env", CHEETAH, "--env-kwargs", "max_episode_steps:25")
     assert train("mcwm_plus", "whole", env=task) == 0
     crashed(owner, name, number, "mcwm_plus", "cut", env=task, checkpoint_seconds=0)
     steps = at_call(monkeypatch, Walk, "step", 0, crash)
     assert resume() == 0
     assert len(steps) == (75 if number == 30 else 25)
+    assert f"Resuming from simulator step {100 - len(steps)}, exactly" in capsys.readouterr().out
     assert_same_run("mcwm_plus")
 
 

@@ -24,7 +24,7 @@ def test_the_current_formats_have_samples():
     assert {module.FORMAT_VERSION for module in (archive, checkpoints, configs, records, file, manifest)} == {
         1
     }
-    assert [run.name for run in RUNS] == ["darc", "mbpo", "mcwm", "sac", "target_sac"]
+    assert [run.name for run in RUNS] == ["darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac"]
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
@@ -48,6 +48,14 @@ def test_a_stored_run_opens_whole(run):
 def test_a_stored_config_runs_again():
     assert main(["train", "--conf-file", str(SAMPLES / "v1/mcwm/config.yml"), "--run-dir", "r"]) == 0
     assert summary("r")["updates"] == summary(SAMPLES / "v1/mcwm")["updates"]
+
+
+def test_a_stored_pretraining_is_taken_over():
+    run = SAMPLES / "v1/mcwm_plus"
+    flags = ["--conf-file", str(run / "config.yml"), "--pretrained", str(run / "pretrained.zip")]
+    assert main(["train", *flags, "--run-dir", "r"]) == 0
+    assert summary("r")["updates"] == summary(run)["updates"]
+    assert summary("r")["simulator"]["return_mean"] == summary(run)["simulator"]["return_mean"]
 
 
 def test_a_stored_checkpoint_resumes(capsys):

@@ -39,6 +39,10 @@ def records(out):
     return {path.parent.relative_to(out): results(path.parent) for path in Path(out).rglob("summary.json")}
 
 
+def test_each_ablation_of_mcwm_plus_is_another_run():
+    assert len({cell.folder for cell in runner.own_cells(plan(read_study("plus_mechanisms")))}) == 270
+
+
 def test_the_papers_studies_have_its_sizes_and_share_their_common_runs():
     names = ("main", "forced", "mechanisms", "backends")
     manifests = [plan(read_study(name)) for name in names]

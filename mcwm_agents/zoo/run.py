@@ -60,9 +60,10 @@ def _resume(entrant: Entrant, folder: Path) -> dict[str, Any]:
         checkpoints = _checkpoints(entrant, folder)
         reason = checkpoints.resume()
         how = "exactly" if reason is None else f"but not exactly: {reason}"
-        console.print_start(
-            entrant.config, folder, f"Resuming from step {checkpoints.saved_step or 0:,}, {how}."
-        )
+        model, step = entrant.model, f"step {checkpoints.saved_step or 0:,}"
+        if isinstance(model, MCWMPlus) and not model._pretrained:
+            step = f"simulator step {model.access['simulator']:,}"
+        console.print_start(entrant.config, folder, f"Resuming from {step}, {how}.")
         return _finish(entrant, checkpoints)
 
 
