@@ -105,6 +105,8 @@ def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypat
     assert len(steps) == (75 if number == 30 else 25)
     assert f"Resuming from simulator step {100 - len(steps)}, exactly" in capsys.readouterr().out
     assert_same_run("mcwm_plus")
+    shown = EventAccumulator("cut").Reload().Scalars("simulator/return_mean")
+    assert [event.step for event in shown] == [-60, -40, -20, 0]
 
 
 KILL_IN_THE_FIRST_FIT = """

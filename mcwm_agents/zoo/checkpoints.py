@@ -14,6 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from mcwm_agents.errors import InputError, Stopped, check_format
 from mcwm_agents.files import write_atomically
+from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.zoo import records, signals
 from mcwm_agents.zoo.entrant import Entrant
 from mcwm_agents.zoo.provenance import continued
@@ -32,6 +33,7 @@ class Checkpoints(BaseCallback):
         self.entrant, self.folder, self.path = entrant, folder, folder / records.CHECKPOINT
         self.provenance = provenance
         self.saved_step: int | None = None
+        self._note_position()
         self._spent = {"total": 0.0, "cpu_total": 0.0}
         self._started = self._saved_at = time.perf_counter()
         self._cpu_started = time.process_time()
@@ -47,6 +49,14 @@ class Checkpoints(BaseCallback):
             "total": self._spent["total"] + time.perf_counter() - self._started,
             "cpu_total": self._spent["cpu_total"] + time.process_time() - self._cpu_started,
         }
+
+    def _note_position(self) -> None:
+        """Where the checkpoint stands, in words and on the logs' axis, whose simulator steps end at 0."""
+        model, step = self.entrant.model, self.saved_step or 0
+        self.position, self.last_logged_step = f"step {step:,}", step
+        if isinstance(model, MCWMPlus) and not model._pretrained:
+            step = model.access["simulator"]
+            self.position, self.last_logged_step = f"simulator step {step:,}", step - model.config.sim_steps
 
     def _on_step(self) -> bool:
         return True
@@ -96,6 +106,7 @@ class Checkpoints(BaseCallback):
                 archive.writestr(RUN_STATE, json.dumps(state, default=float))
             write_atomically(self.path, file.getbuffer())
         self.saved_step, self._saved_at = entrant.model.num_timesteps, time.perf_counter()
+        self._note_position()
         self._up_to_date = True
         if self._signal is not None:
             raise Stopped(self._signal)
@@ -108,6 +119,7 @@ class Checkpoints(BaseCallback):
             entrant.load(self.path)
             state = self._read_state()
             self.saved_step = entrant.model.num_timesteps
+            self._note_position()
             reason = self._adopt(state)
         write_atomically(self.folder / records.METRICS, state["metrics"])
         return reason

@@ -60,10 +60,7 @@ def _resume(entrant: Entrant, folder: Path) -> dict[str, Any]:
         checkpoints = _checkpoints(entrant, folder)
         reason = checkpoints.resume()
         how = "exactly" if reason is None else f"but not exactly: {reason}"
-        model, step = entrant.model, f"step {checkpoints.saved_step or 0:,}"
-        if isinstance(model, MCWMPlus) and not model._pretrained:
-            step = f"simulator step {model.access['simulator']:,}"
-        console.print_start(entrant.config, folder, f"Resuming from {step}, {how}.")
+        console.print_start(entrant.config, folder, f"Resuming from {checkpoints.position}, {how}.")
         return _finish(entrant, checkpoints)
 
 
@@ -87,7 +84,7 @@ def _checkpoints(entrant: Entrant, folder: Path) -> Checkpoints:
 
 def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
     folder, config = checkpoints.folder, entrant.config
-    events = Events(folder, after_step=checkpoints.saved_step or 0)
+    events = Events(folder, after_step=checkpoints.last_logged_step)
     logger = Logger(str(folder), [events, MetricsFile(folder / records.METRICS), Milestones()])
     entrant.model.set_logger(logger)
     try:
@@ -106,9 +103,7 @@ def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
             summary = records.write_summary(folder, config, test, facts)
     except BaseException as stop:
         if checkpoints.saved_step is not None:
-            stop.add_note(
-                f"The checkpoint of step {checkpoints.saved_step:,} is kept: --resume --run-dir {folder}"
-            )
+            stop.add_note(f"The checkpoint of {checkpoints.position} is kept: --resume --run-dir {folder}")
         raise
     finally:
         # On a full disk this fails too, and would hide the first error.
