@@ -65,3 +65,30 @@ def test_the_published_figures_are_those_of_the_records():
         for page in (ROOT / "README.md", ROOT / "docs/results.md")
     )
     assert set() < readme <= results == recorded
+
+
+def read_record(*folders):
+    return json.loads(ROOT.joinpath("results", *folders, "summary.json").read_text())
+
+
+def return_and_violations(means):
+    return f"{means['return_mean']:,.0f} ({means['violations_mean']:.2f})"
+
+
+def plus_row(task):
+    plus, paper = read_record("mcwm_plus", task), read_record(task)
+    tests = (return_and_violations(record["test"]) for record in (plus, paper))
+    minutes = (f"{record['timing']['total'] / 60:.0f}" for record in (plus, paper))
+    return f"| {task} | {' | '.join([*tests, *minutes])} |"
+
+
+def test_the_figures_of_mcwm_plus_are_those_of_its_records():
+    readme, results = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
+    paths = sorted(ROOT.glob("results/mcwm_plus/**/summary.json"))
+    assert len(paths) > 3
+    for path in paths:
+        if path.parent.parent.name == "mcwm_plus":
+            assert plus_row(path.parent.name) in readme
+            assert plus_row(path.parent.name) in results
+        curve = json.loads(path.read_text())["validation"]
+        assert f"| {' | '.join(map(return_and_violations, curve))} |" in results, path
