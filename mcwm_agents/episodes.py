@@ -1,7 +1,7 @@
 """Stepping an environment outside SB3's loop: random datasets and evaluation episodes."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -93,11 +93,14 @@ def evaluate(
         if not done:
             warnings.warn(f"the env has no time limit: episodes are cut at max_steps={limit:,}", stacklevel=1)
         episodes.append({"seed": seed, "return": total, "violations": violations, "length": length})
+    return episode_means(episodes) | {"episodes": episodes}
+
+
+def episode_means(episodes: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {
         "return_mean": fmean(episode["return"] for episode in episodes),
         "violations_mean": mean_violations([episode["violations"] for episode in episodes]),
         "length_mean": fmean(episode["length"] for episode in episodes),
-        "episodes": episodes,
     }
 
 

@@ -1,7 +1,6 @@
 """The simulator phase of MCWMPlus, and taking it over from a file."""
 
 from collections.abc import Callable
-from statistics import fmean
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -11,13 +10,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import archive, pair
 from mcwm_agents.backbone import log_measured
-from mcwm_agents.episodes import Walk, episode_limit
+from mcwm_agents.episodes import Walk, episode_limit, episode_means
 from mcwm_agents.errors import InputError, TrainingError
 from mcwm_agents.plus_loop import PlusLoop
 from mcwm_agents.replay import Replay
 from mcwm_agents.state import restore
 from mcwm_agents.transitions import Transitions
-from mcwm_agents.violations import add_violation, mean_violations
+from mcwm_agents.violations import add_violation
 
 
 class Pretraining(PlusLoop):
@@ -139,14 +138,7 @@ class Pretraining(PlusLoop):
 
     def _simulator_means(self) -> dict[str, float | None]:
         """Over the latest training episodes in the simulator."""
-        episodes = self._sim_episodes
-        if not episodes:
-            return {}
-        return {
-            "return_mean": fmean(episode["return"] for episode in episodes),
-            "violations_mean": mean_violations([episode["violations"] for episode in episodes]),
-            "length_mean": fmean(episode["length"] for episode in episodes),
-        }
+        return episode_means(self._sim_episodes) if self._sim_episodes else {}
 
     def _train_world(self, rows: Transitions, first_row: int) -> None:
         with self._phases.timed("simulator_fit"):

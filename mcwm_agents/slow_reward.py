@@ -73,7 +73,7 @@ class SlowReward:
         return replace(rows, reward=(rows.reward - slow + self.config.horizon * change).float())
 
     def relabel_consecutive(self, rows: Transitions) -> Transitions:
-        return self.relabel(rows, rows[torch.arange(len(rows)) - 1])
+        return self.relabel(rows, rows[torch.arange(len(rows)) - 1]) if self.active else rows
 
     def with_level(self, rows: Transitions) -> Transitions:
         """Adds the mean of p, which is what each step after a termination would have earned."""
