@@ -10,8 +10,6 @@ quick:
   initial_steps: 500
   sim_steps: 5_000
   sim_random_steps: 1_000
-  gradient_steps: 2
-  sim_gradient_steps: 2
   log_every: 250
   stats_window_size: 2
   policy_kwargs: {net_arch: [64, 64]}

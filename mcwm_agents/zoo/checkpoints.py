@@ -14,7 +14,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from mcwm_agents.errors import InputError, Stopped, check_format
 from mcwm_agents.files import write_atomically
-from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.zoo import records, signals
 from mcwm_agents.zoo.entrant import Entrant
 from mcwm_agents.zoo.provenance import continued
@@ -52,11 +51,11 @@ class Checkpoints(BaseCallback):
 
     def _note_position(self) -> None:
         """Where the checkpoint stands, in words and on the logs' axis, whose simulator steps end at 0."""
-        model, step = self.entrant.model, self.saved_step or 0
+        step = self.saved_step or 0
         self.position, self.last_logged_step = f"step {step:,}", step
-        if isinstance(model, MCWMPlus) and not model._pretrained:
-            step = model.access["simulator"]
-            self.position, self.last_logged_step = f"simulator step {step:,}", step - model.config.sim_steps
+        if (pretraining := self.entrant.pretraining) is not None:
+            step, length = pretraining
+            self.position, self.last_logged_step = f"simulator step {step:,}", step - length
 
     def _on_step(self) -> bool:
         return True

@@ -1,6 +1,7 @@
 """What a run needs of an algorithm, ours or anyone's, and the protocol's checks on it."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -31,6 +32,13 @@ class Entrant(Protocol):
     @property
     def fits_next(self) -> bool:
         """Whether the next rollout ends in a long fit."""
+
+    @property
+    def pretraining(self) -> tuple[int, int] | None:
+        """The steps taken of a simulator phase, and its length, until that phase is over."""
+
+    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
+        """Take the steps that are left of the simulator phase."""
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         """The deterministic action."""

@@ -1,6 +1,7 @@
 """Our agents in a run. They keep the protocol themselves."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,17 @@ class OurEntrant:
     @property
     def fits_next(self) -> bool:
         return self.model._fits_at(self.model._online_step + self.model.config.train_freq)
+
+    @property
+    def pretraining(self) -> tuple[int, int] | None:
+        model = self.model
+        if isinstance(model, MCWMPlus) and not model._pretrained:
+            return model.access["simulator"], model.config.sim_steps
+        return None
+
+    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
+        assert isinstance(self.model, MCWMPlus)
+        self.model._pretrain(progress_bar, before_episode)
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.model.policy.act(obs)

@@ -11,7 +11,6 @@ from mcwm_agents.backbone import log_measured
 from mcwm_agents.episodes import evaluate, steps_taken
 from mcwm_agents.errors import InputError, TrainingError
 from mcwm_agents.files import write_atomically
-from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.zoo import console, folders, records
 from mcwm_agents.zoo.agents import build_entrant
 from mcwm_agents.zoo.checkpoints import Checkpoints
@@ -114,12 +113,11 @@ def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
 
 
 def _learn(entrant: Entrant, checkpoints: Checkpoints) -> None:
-    model = entrant.model
     checkpoints.restore_logs()
     try:
-        if isinstance(model, MCWMPlus) and not model._pretrained:
-            model._pretrain(console.is_interactive(), checkpoints.between_simulator_episodes)
-            model.save(checkpoints.folder / records.PRETRAINED)
+        if entrant.pretraining is not None:
+            entrant.pretrain(checkpoints.between_simulator_episodes, console.is_interactive())
+            entrant.save(checkpoints.folder / records.PRETRAINED, resumable=False)
         entrant.learn(checkpoints, progress_bar=console.is_interactive())
     except TrainingError:
         # It may not be fit to go on from, but its replay has the real steps since the checkpoint.

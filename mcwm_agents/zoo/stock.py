@@ -3,6 +3,7 @@
 import io
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from mcwm_agents.zoo.surroundings import make_target
 
 class StockEntrant:
     fits_next = False
+    pretraining = None
 
     def __init__(self, cls: type[BaseAlgorithm], config: RunConfig) -> None:
         refuse_unused(config, "sim_env", "sim_env_kwargs", "sim_data", "target_data")
@@ -51,6 +53,9 @@ class StockEntrant:
         self.violated = ViolationSignal(settings.violation_key, rule)
         self.phases = Phases()
         self._keeper = _Keeper(self, settings, arguments.get("stats_window_size", 100))
+
+    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
+        raise NotImplementedError("a stock agent has no simulator phase")
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.model.predict(obs, deterministic=True)[0]
