@@ -1,0 +1,73 @@
+"""Rewrites the marked part of docs/results.md, and its picture, from the reference records.
+
+python -m results.publish
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mcwm_agents.errors import InputError
+from mcwm_agents.zoo.report import statistics, tables
+from mcwm_agents.zoo.report.build import write_report
+from mcwm_agents.zoo.report.collect import Study, find_records, find_studies
+from mcwm_agents.zoo.report.formats import Image, markdown_table
+from results import paper
+
+ROOT = Path(__file__).parents[1]
+RECORDS, PAGE, CURVES = ROOT / "results/reference", ROOT / "docs/results.md", "pictures/curves.png"
+STUDIES = ("reference", "routes", "match", "updates")
+START, END = "<!-- Written by python -m results.publish -->", "<!-- End of the written part -->"
+
+
+def _section(title: str, table: tables.Table, count: str = "seeds") -> Iterator[str]:
+    """The rows that have a finished run, and nothing if none has."""
+    if rows := [row for row in table.rows if row[count]]:
+        yield from (f"### {title}", markdown_table(replace(table, rows=rows)), table.caption)
+
+
+def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
+    main, routes, match, _ = studies
+    of_main, of_routes, of_match, of_updates = map(statistics.contrasts, studies)
+    yield from _section("Test episodes", tables.results(main))
+    if curves is not None:
+        yield from (f"![{curves.title}]({CURVES})", curves.caption)
+    yield from _section("Beside the paper", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds")
+    for title, contrasts in (
+        ("MCWMPlus against the others", [c for c in of_main if c.first == "mcwm_plus"]),
+        ("The second update", of_updates),
+        ("Forced routes", [*of_routes, *of_match]),
+    ):
+        yield from _section(title, tables.contrasts(contrasts), "return_pairs")
+    on_ant, on_walker = tables.exact_match(routes), tables.exact_match(match)
+    yield from _section("The exact-match check", replace(on_ant, rows=[*on_ant.rows, *on_walker.rows]))
+    yield from _section("Routes", tables.routing(main))
+
+
+def written(records: Path, page: str) -> tuple[str, bytes | None]:
+    """The page as the records have it, and the picture. Records that a report would refuse are refused."""
+    with tempfile.TemporaryDirectory() as scratch:
+        report = write_report(records, Path(scratch), STUDIES)
+    images = (part for part in report.chapters[0].parts if isinstance(part, Image))
+    curves = next((image for image in images if image.stem.endswith("curves")), None)
+    status = [*(f"{chapter.title}: {chapter.text}" for chapter in report.chapters), *report.notes]
+    sections = _sections(find_studies(records, find_records(records), STUDIES), curves)
+    blocks = [START, "\n".join(f"- {line}" for line in status), *sections, END]
+    before, after = page[: page.index(START)], page[page.index(END) + len(END) :]
+    return before + "\n\n".join(blocks) + after, curves and curves.png
+
+
+def publish(records: Path = RECORDS, page: Path = PAGE) -> None:
+    text, curves = written(records, page.read_text(encoding="utf-8"))
+    page.write_text(text, encoding="utf-8")
+    if curves is not None:
+        (page.parent / CURVES).write_bytes(curves)
+
+
+if __name__ == "__main__":
+    try:
+        publish()
+    except InputError as error:
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))

@@ -1,0 +1,95 @@
+"""The reference studies, and the page that is written from their records."""
+
+import json
+
+import pytest
+
+from benchmarks import made_up
+from mcwm_agents.errors import InputError
+from mcwm_agents.zoo.study.file import read_study
+from mcwm_agents.zoo.study.manifest import read_manifest
+from mcwm_agents.zoo.study.plan import plan
+from mcwm_agents.zoo.study.runner import own_cells
+from results import paper, publish
+
+MANIFESTS = [read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES]
+
+
+def test_the_page_is_what_the_records_say():
+    page = publish.PAGE.read_text(encoding="utf-8")
+    text, curves = publish.written(publish.RECORDS, page)
+    assert text == page
+    assert (publish.PAGE.parent / publish.CURVES).exists() == (curves is not None)
+
+
+def test_the_studies_share_their_cells_and_run_each_once():
+    own = [[cell.folder for cell in own_cells(manifest)] for manifest in MANIFESTS]
+    assert list(map(len, own)) == [72, 6, 2, 3]
+    everything = {cell.folder for manifest in MANIFESTS for cell in manifest.cells()}
+    assert sorted(everything) == sorted(folder for folders in own for folder in folders)
+    assert {seed for manifest in MANIFESTS for seed in manifest.seeds} == {101, 102, 103}
+
+
+@pytest.mark.parametrize("stored", MANIFESTS, ids=publish.STUDIES)
+def test_a_studys_file_still_plans_the_published_runs(stored):
+    assert plan(read_study(str(publish.ROOT / f"results/studies/{stored.name}.yml"))) == stored
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ((1, 2), (5, 9), "agrees"),
+        ((-2, -1), (-9, -1.5), "agrees"),
+        ((-2, -1), (5, 9), "disagrees"),
+        ((5, 9), (-1, 2), "disagrees"),
+        ((-1, 2), (5, 9), "disagrees"),
+        ((1, 9), (-1, 2), "unresolved"),
+        ((-1, 6), (5, 9), "unresolved"),
+        ((-1, 1), (-1, 1), "unresolved"),
+        (None, (5, 9), "unresolved"),
+        ((-1, 2), paper.ABOVE_ZERO[1:], "unresolved"),
+        ((-2, -1), paper.ABOVE_ZERO[1:], "disagrees"),
+        ((1, 2), paper.UNRESOLVED[1:], "unresolved"),
+    ],
+)
+def test_agreement_with_the_paper(ours, theirs, verdict):
+    assert paper.agreement(ours, theirs) == verdict
+
+
+def outcome(cell):
+    """MC-WM is 100 above each control, except DARC, and simulator SAC has not been run."""
+    mean = {"mcwm_plus": 900, "mcwm": 300, "forced direct": 300, "darc": 350}.get(cell.group.method, 200)
+    facts = made_up.facts(mean + cell.seed, route={"tuned_risk": 0.3} if mean == 900 else {})
+    return None if cell.group.method == "sim_sac" else facts
+
+
+def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
+    records, page = tmp_path / "records", tmp_path / "results.md"
+    for manifest in MANIFESTS:
+        made_up.write(records, manifest, outcome)
+    page.write_text(f"Above.\n{publish.START}\nstale\n{publish.END}\nBelow.\n")
+    (tmp_path / "pictures").mkdir()
+    publish.publish(records, page)
+
+    text = page.read_text(encoding="utf-8")
+    assert text.startswith("Above.\n") and text.endswith("\nBelow.\n") and "stale" not in text
+    plain, by_100 = text.replace("\\", ""), "100.0 [100.0, 100.0] | 3"
+    for line in (
+        "63 of 72 runs are finished",
+        "| Walker | mcwm_plus | 3 | 1,002.0 ± 1.0 |",
+        f"| Walker | target_sac | return | 133.4 [67.6, 197.9] | {by_100} | agrees |",
+        f"| Walker | mbpo | return | 43.9 [−32.2, 120.4] | {by_100} | unresolved |",
+        "| Ant | darc | return | above 0 | −50.0 [−50.0, −50.0] | 3 | disagrees |",
+        f"| Ant | its unselected route | return | 1,529.9 [426.9, 2,833.1] | {by_100} | agrees |",
+        "| HalfCheetah | mcwm_plus − mcwm | 3 | 600.0 [600.0, 600.0] |",
+        "| Ant | mcwm | 3 | 3 | exact |\n| Walker | mcwm | 1 | 1 | exact |",
+    ):
+        assert line in plain
+    assert "sim_sac" not in plain
+    assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
+
+    path = next(records.rglob("summary.json"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"updates": 1}))
+    with pytest.raises(InputError, match="altered record"):
+        publish.publish(records, page)
+    assert page.read_text(encoding="utf-8") == text
