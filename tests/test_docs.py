@@ -1,8 +1,11 @@
 import json
 import re
+import tomllib
 from collections import ChainMap
 from pathlib import Path
 
+import gymnasium as gym
+import pytest
 from ruamel.yaml import YAML
 
 from mcwm_agents.config import DARCConfig, FitConfig, MCWMConfig, SACConfig
@@ -45,6 +48,20 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_contributors_examples_run(monkeypatch):
+    monkeypatch.setattr(gym.envs.registration, "registry", dict(gym.registry))
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.S)
+    names = {}
+    exec("\n".join(snippets), names)
+    assert names["masses"][1] == pytest.approx(2 * names["masses"][0])
+    assert names["agent"].diagnostics()["updates"] == 20
+
+
+def test_the_citation_is_of_this_version():
+    citation = YAML(typ="safe").load(ROOT / "CITATION.cff")
+    assert citation["version"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 
 
 def result_row(path):
