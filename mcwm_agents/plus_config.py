@@ -103,6 +103,7 @@ class PlusConfig(BackboneConfig):
     initial_steps: Natural = 1_000
     learning_starts: Natural = 0
     learning_rate: Positive | Callable[[float], float] = 1e-3
+    annealing: Fraction = 0.95
     tau: Rate = 0.02
     gradient_steps: Count = 2
     policy_kwargs: PlusPolicyConfig = PlusPolicyConfig()

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import update_learning_rate
+from torch.optim import Optimizer
 
 from mcwm_agents.backbone import EnsembleSAC
 from mcwm_agents.imagination import Imagination, Judges, RowTest, row_test
@@ -84,6 +86,14 @@ class PlusLoop(EnsembleSAC):
         return self._slow_reward.relabel(
             *self._replay.draw_with_previous(batch_size, self._streams["replay"])
         )
+
+    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
+        """The rate falls over the online target steps, so that the last policy is a settled one."""
+        progress = min(max(self._online_step / self._horizon, 0), 1)
+        rate = self.lr_schedule(self._current_progress_remaining) * (1 - self.config.annealing * progress)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _update(self, real: Transitions) -> None:
         count = round(len(real) * self.config.imagination.share)

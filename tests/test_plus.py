@@ -201,6 +201,18 @@ def test_a_runs_pretrained_file_serves_another_run():
     assert steps[:7] == list(range(-80, 41, 20))
 
 
+@pytest.mark.parametrize("pieces", [[120], [70, 50]])
+def test_the_learning_rate_falls_over_the_online_target_steps_alone(pieces):
+    model = tiny_plus(learning_rate=0.01, annealing=0.8, initial_steps=40, budget=120, validation=None)
+    recorder = Recorder(model)
+    for steps in pieces:
+        model.learn(steps, reset_num_timesteps=False)
+    rates = recorder.series("train/learning_rate")
+    assert [rates[step] for step in (-20, 0, 60, 80, 120)] == pytest.approx([0.01, 0.01, 0.008, 0.006, 0.002])
+    for optimiser in (model._learner.actor_optimiser, model._learner.critic_optimiser):
+        assert optimiser.param_groups[0]["lr"] == pytest.approx(0.002)
+
+
 def test_logged_target_rows_take_the_place_of_the_initial_steps():
     model = tiny_plus(target_data=logged(Slider(), 70), validation=None).learn(30)
     assert model.access == {"target_train": 30, "target_logged": 70, "target_validation": 0, "simulator": 100}
