@@ -1,9 +1,11 @@
 format_version: 1
 algo: mcwm_plus
-env: MCWM/AntBroken-v5
+env: MCWM/Hopper-v5
 seed: 0
 n_timesteps: 50000
-env_kwargs: {}
+env_kwargs:
+  shift:
+    mass: 1.5
 sim_env: null
 sim_env_kwargs: {}
 sim_data: null
@@ -58,6 +60,7 @@ hyperparams:
   restoration:
     min_gain: 0.05
     max_extra_violations: 1.0
+  annealing: 0.95
   sim_steps: 50000
   sim_random_steps: 5000
   sim_gradient_steps: 2
@@ -141,7 +144,6 @@ hyperparams:
     share: 0.5
   guard:
     max_error_ratio: 1.0
-    min_reward_correlation: 0.0
   slow_reward:
     min_unexplained: 0.1
     min_correlation: 0.99
