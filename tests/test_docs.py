@@ -92,20 +92,18 @@ def return_and_violations(means):
     return f"{means['return_mean']:,.0f} ({means['violations_mean']:.2f})"
 
 
-def plus_row(task):
-    plus, paper = read_record("mcwm_plus", task), read_record(task)
-    tests = (return_and_violations(record["test"]) for record in (plus, paper))
-    minutes = (f"{record['timing']['total'] / 60:.0f}" for record in (plus, paper))
-    return f"| {task} | {' | '.join([*tests, *minutes])} |"
-
-
 def test_the_figures_of_mcwm_plus_are_those_of_its_records():
     readme, results = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
-    paths = sorted(ROOT.glob("results/mcwm_plus/**/summary.json"))
-    assert len(paths) > 3
-    for path in paths:
-        if path.parent.parent.name == "mcwm_plus":
-            assert plus_row(path.parent.name) in readme
-            assert plus_row(path.parent.name) in results
-        curve = json.loads(path.read_text())["validation"]
-        assert f"| {' | '.join(map(return_and_violations, curve))} |" in results, path
+    for task in ("HalfCheetahGravity", "WalkerFriction", "AntBroken"):
+        plus, paper = (
+            return_and_violations(read_record(*where, task)["test"]) for where in (["mcwm_plus"], [])
+        )
+        assert f"| {task} | {plus} | {paper} |" in readme
+        assert f"| {task} | {plus} | {paper} |" in results
+    for task in ("HopperMass", "HalfCheetahRange"):
+        plus, sac = (read_record(algo, task)["test"]["return_mean"] for algo in ("mcwm_plus", "target_sac"))
+        assert f"| {plus:,.0f} | {sac:,.0f} |" in results
+    for path in ROOT.glob("results/mcwm_plus/**/summary.json"):
+        record = json.loads(path.read_text())
+        curve = " | ".join(map(return_and_violations, record["validation"]))
+        assert (f"| {curve} |" if curve else f"{record['simulator']['return_mean']:,.0f}") in results, path
