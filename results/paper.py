@@ -5,10 +5,11 @@ from math import inf, isfinite
 from typing import NamedTuple
 
 from mcwm_agents.zoo.report.statistics import UNSELECTED, Contrast
-from mcwm_agents.zoo.report.tables import Column, Row, Table, number
+from mcwm_agents.zoo.report.tables import Column, Row, Table, estimate
 
 Interval = tuple[float, float]
 TASKS = ("Ant", "HalfCheetah", "Walker")
+HEADERS = ("Task", "mcwm minus", "Measure", "The paper", "Ours", "Seeds", "Verdict")
 
 
 class Reported(NamedTuple):
@@ -62,12 +63,10 @@ def agreement(ours: Interval | None, theirs: Interval) -> str:
 
 
 def _estimate(measure: str, mean: float | None, interval: Interval | None) -> str:
-    form = ",.1f" if measure == "return" else ".2f"
-    if interval is None:
-        return number(mean, form)
-    if not all(map(isfinite, interval)):
+    if interval is not None and not all(map(isfinite, interval)):
         return "above 0" if _side(*interval) else "unresolved"
-    return f"{number(mean, form)} [{number(interval[0], form)}, {number(interval[1], form)}]"
+    low, high = interval or (None, None)
+    return estimate(mean, low, high, ",.1f" if measure == "return" else ".2f")
 
 
 def comparison(contrasts: Sequence[Contrast]) -> Table:
@@ -75,20 +74,13 @@ def comparison(contrasts: Sequence[Contrast]) -> Table:
     rows: list[Row] = []
     for index, task in enumerate(TASKS):
         for (control, measure), by_task in PAPER.items():
-            if (theirs := by_task[index]) is None:
+            ours, theirs = measured.get((task, control, measure)), by_task[index]
+            if ours is None or theirs is None:
                 continue
-            ours, interval = measured.get((task, control, measure)), (theirs.low, theirs.high)
-            rows.append(
-                {
-                    "Task": task,
-                    "mcwm minus": control,
-                    "Measure": measure,
-                    "The paper": _estimate(measure, theirs.mean, interval),
-                    "Ours": _estimate(measure, ours.mean, ours.interval) if ours else None,
-                    "Seeds": ours.pairs if ours else 0,
-                    "Verdict": agreement(ours.interval if ours else None, interval),
-                }
-            )
+            interval = theirs.low, theirs.high
+            figures = _estimate(measure, theirs.mean, interval), _estimate(measure, ours.mean, ours.interval)
+            cells = task, control, measure, *figures, ours.pairs, agreement(ours.interval, interval)
+            rows.append(dict(zip(HEADERS, cells, strict=True)))
 
     def column(header: str) -> Column:
         return Column(header, lambda row: str(row[header]), numeric=header in ("The paper", "Ours", "Seeds"))
@@ -98,4 +90,4 @@ def comparison(contrasts: Sequence[Contrast]) -> Table:
         "intervals exclude zero on the same side. Otherwise it disagrees if they do not overlap, and is "
         "unresolved if they do."
     )
-    return Table("paper", "Beside the paper", caption, [column(header) for header in rows[0]], rows)
+    return Table("paper", "Beside the paper", caption, [column(header) for header in HEADERS], rows)

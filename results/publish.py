@@ -12,7 +12,7 @@ from pathlib import Path
 from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.report import statistics, tables
 from mcwm_agents.zoo.report.build import write_report
-from mcwm_agents.zoo.report.collect import Study, find_records, find_studies
+from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
 from results import paper
 
@@ -53,7 +53,7 @@ def written(records: Path, page: str) -> tuple[str, bytes | None]:
     images = (part for part in report.chapters[0].parts if isinstance(part, Image))
     curves = next((image for image in images if image.stem.endswith("curves")), None)
     status = [*(f"{chapter.title}: {chapter.text}" for chapter in report.chapters), *report.notes]
-    sections = _sections(find_studies(records, find_records(records), STUDIES), curves)
+    sections = _sections(report.studies, curves)
     blocks = [START, "\n".join(f"- {line}" for line in status), *sections, END]
     before, after = page[: page.index(START)], page[page.index(END) + len(END) :]
     return before + "\n\n".join(blocks) + after, curves and curves.png

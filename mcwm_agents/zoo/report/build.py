@@ -22,6 +22,7 @@ class Report(NamedTuple):
     page: Path
     notes: list[str]
     chapters: list[Chapter]
+    studies: list[Study]
 
 
 def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) -> Report:
@@ -48,7 +49,7 @@ def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) 
         files[f"report.{suffix}"] = write("Report", notes, chapters)
     out = root / "report" if out is None else out
     _replace(out, files)
-    return Report(out / "report.html", notes, chapters)
+    return Report(out / "report.html", notes, chapters, studies)
 
 
 def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:

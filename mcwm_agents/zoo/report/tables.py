@@ -36,6 +36,10 @@ def number(value: float | None, form: str) -> str:
     return NONE if value is None else format(value, f"z{form}").replace("-", "−")
 
 
+def estimate(mean: float | None, low: float | None, high: float | None, form: str) -> str:
+    return number(mean, form) + ("" if low is None else f" [{number(low, form)}, {number(high, form)}]")
+
+
 def _words(header: str, key: str) -> Column:
     return Column(header, lambda row: str(row[key] or NONE), numeric=False)
 
@@ -114,12 +118,8 @@ def contrasts(found: Sequence[Contrast]) -> Table:
         }
         row |= {f"{contrast.measure}_{name}": value for name, value in values.items()}
 
-    def estimate(key: str, form: str) -> Callable[[Row], str]:
-        def show(row: Row) -> str:
-            mean, low, high = (number(row[f"{key}_{name}"], form) for name in ("mean", "low", "high"))
-            return mean if low == NONE else f"{mean} [{low}, {high}]"
-
-        return show
+    def estimate_of(key: str, form: str) -> Callable[[Row], str]:
+        return lambda row: estimate(row[f"{key}_mean"], row[f"{key}_low"], row[f"{key}_high"], form)
 
     def verdict_of(key: str) -> Column:
         few = range(1, FEW_SEEDS)
@@ -131,8 +131,8 @@ def contrasts(found: Sequence[Contrast]) -> Table:
         NAMES[0],
         Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
         _figure("Seeds", "return_pairs", ",.0f"),
-        *(Column("Return", estimate("return", ".1f")), verdict_of("return")),
-        *(Column("Violations", estimate("violations", ".2f")), verdict_of("violations")),
+        *(Column("Return", estimate_of("return", ".1f")), verdict_of("return")),
+        *(Column("Violations", estimate_of("violations", ".2f")), verdict_of("violations")),
     ]
     caption = (
         f"The mean difference, paired by seed, with its 95% percentile-bootstrap interval ({RESAMPLES:,} "
