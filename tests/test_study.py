@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,7 +20,7 @@ from mcwm_agents import EnsembleSAC
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.notation import dump_yaml
 from mcwm_agents.zoo.study import runner
-from mcwm_agents.zoo.study.file import read_study
+from mcwm_agents.zoo.study.file import packaged_studies, read_study
 from mcwm_agents.zoo.study.manifest import read_manifest
 from mcwm_agents.zoo.study.plan import plan
 
@@ -41,6 +43,24 @@ def records(out):
 
 def test_each_ablation_of_mcwm_plus_is_another_run():
     assert len({cell.folder for cell in runner.own_cells(plan(read_study("plus_mechanisms")))}) == 270
+
+
+def test_the_help_names_every_packaged_study(capsys):
+    with pytest.raises(SystemExit):
+        main(["study", "--help"])
+    assert set(packaged_studies()) <= set(re.findall(r"\w+", capsys.readouterr().out))
+
+
+@pytest.mark.parametrize(("algo", "step", "minutes"), [("mcwm", 20_000, 30), ("mcwm_plus", -7_000, 15)])
+def test_the_time_left_counts_every_step_that_has_updates(algo, step, minutes, monkeypatch):
+    """10,000 of 40,000 online steps, or 38,000 of 45,000 + 50,000, have taken ten minutes."""
+    (cell,) = plan(read_study(study_file(methods=[algo], seeds=[0], n_timesteps=50_000))).cells()
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=iter([0, 600]).__next__))
+    clock = runner._Clock([cell], Path())
+    Path(cell.folder).mkdir(parents=True)
+    Path(cell.folder, "metrics.csv").write_text(f"step,loss\n{step},1.0\n")
+    clock.look([cell])
+    assert clock.time_left() == f"about 0:{minutes}:00 left"
 
 
 def test_the_papers_studies_have_its_sizes_and_share_their_common_runs():

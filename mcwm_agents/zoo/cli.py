@@ -108,7 +108,9 @@ def _parser() -> argparse.ArgumentParser:
     study = subparsers.add_parser("study", help="run a matrix of methods, tasks and seeds, or go on with it")
     study.set_defaults(handler=commands.study, parser=study)
     study.add_argument(
-        "file", metavar="FILE", help="a YAML file, or small, main, forced, mechanisms or backends"
+        "file",
+        metavar="FILE",
+        help="a YAML file, or small, main, forced, mechanisms, backends or plus_mechanisms",
     )
     study.add_argument(
         "--out", type=Path, default=Path("runs/study"), metavar="DIR", help="default: runs/study"

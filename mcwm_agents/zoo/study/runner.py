@@ -117,16 +117,21 @@ class _Clock:
         self._worked = 0.0
 
     def _share(self, cell: Cell) -> float:
-        """Of the online steps. The initial ones take next to no time."""
+        """Of the steps that have updates. The initial ones take next to no time."""
         config = cell.group.config
-        initial = config["hyperparams"]["initial_steps"]
+        settings = config["hyperparams"]
+        pretrains = "sim_random_steps" in settings and not settings["pretrained"]
+        # A simulator phase is logged at negative steps.
+        first = (
+            settings["sim_random_steps"] - settings["sim_steps"] if pretrains else settings["initial_steps"]
+        )
         try:
             step = int(
                 (self._out / cell.folder / records.METRICS).read_bytes().splitlines()[-1].split(b",")[0]
             )
         except (OSError, IndexError, ValueError):
             return 0.0
-        return float(max(step - initial, 0) / (config["n_timesteps"] - initial))
+        return float(max(step - first, 0) / (config["n_timesteps"] - first))
 
     def look(self, running: Sequence[Cell]) -> float:
         for cell in running:
