@@ -1,11 +1,11 @@
-"""Rewrites the marked part of docs/results.md, and its picture, from the reference records.
+"""Rewrites the marked parts of README.md and docs/results.md, and their picture, from the reference records.
 
 python -m results.publish
 """
 
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from mcwm_agents.zoo.report.build import write_report
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
 from results import paper
+from results.headline import headline
 
 ROOT = Path(__file__).parents[1]
-RECORDS, PAGE, CURVES = ROOT / "results/reference", ROOT / "docs/results.md", "pictures/curves.png"
+RECORDS = ROOT / "results/reference"
+README, PAGE, CURVES = "README.md", "docs/results.md", "docs/pictures/curves.png"
 STUDIES = ("reference", "routes", "match", "updates")
 START, END = "<!-- Written by python -m results.publish -->", "<!-- End of the written part -->"
 
@@ -33,7 +35,7 @@ def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     of_main, of_routes, of_match, of_updates = map(statistics.contrasts, studies)
     yield from _section("Test episodes", tables.results(main))
     if curves is not None:
-        yield from (f"![{curves.title}]({CURVES})", curves.caption)
+        yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
     yield from _section("Beside the paper", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds")
     for title, contrasts in (
         ("MCWMPlus against the others", [c for c in of_main if c.first == "mcwm_plus"]),
@@ -46,24 +48,42 @@ def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     yield from _section("Routes", tables.routing(main))
 
 
-def written(records: Path, page: str) -> tuple[str, bytes | None]:
-    """The page as the records have it, and the picture. Records that a report would refuse are refused."""
+def _front(main: Study, curves: Image | None) -> Iterator[str]:
+    if curves is not None:
+        table = headline(tables.results(main))
+        yield from (f"![{curves.title}]({CURVES})", markdown_table(table), table.caption)
+    done, planned = len(list(main.records())), len(list(main.manifest.cells()))
+    if done < planned:
+        yield f"**The study is unfinished: {done} of its {planned} runs are recorded.**"
+
+
+def _filled(page: Path, blocks: Iterable[str]) -> str:
+    text = page.read_text(encoding="utf-8")
+    if not 0 <= text.find(START) < text.find(END):
+        raise InputError(f"{page} has lost its marks, {START} and {END}")
+    return text[: text.index(START)] + "\n\n".join([START, *blocks, ""]) + text[text.index(END) :]
+
+
+def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], bytes | None]:
+    """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
     with tempfile.TemporaryDirectory() as scratch:
         report = write_report(records, Path(scratch), STUDIES)
     images = (part for part in report.chapters[0].parts if isinstance(part, Image))
     curves = next((image for image in images if image.stem.endswith("curves")), None)
     status = [*(f"{chapter.title}: {chapter.text}" for chapter in report.chapters), *report.notes]
-    sections = _sections(report.studies, curves)
-    blocks = [START, "\n".join(f"- {line}" for line in status), *sections, END]
-    before, after = page[: page.index(START)], page[page.index(END) + len(END) :]
-    return before + "\n\n".join(blocks) + after, curves and curves.png
+    blocks: dict[str, Iterable[str]] = {
+        README: _front(report.studies[0], curves),
+        PAGE: ["\n".join(f"- {line}" for line in status), *_sections(report.studies, curves)],
+    }
+    return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
 
 
-def publish(records: Path = RECORDS, page: Path = PAGE) -> None:
-    text, curves = written(records, page.read_text(encoding="utf-8"))
-    page.write_text(text, encoding="utf-8")
+def publish(records: Path = RECORDS, root: Path = ROOT) -> None:
+    pages, curves = written(records, root)
+    for name, text in pages.items():
+        (root / name).write_text(text, encoding="utf-8")
     if curves is not None:
-        (page.parent / CURVES).write_bytes(curves)
+        (root / CURVES).write_bytes(curves)
 
 
 if __name__ == "__main__":

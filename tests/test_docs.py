@@ -77,11 +77,8 @@ def result_row(path):
 
 def test_the_published_figures_are_those_of_the_records():
     recorded = {result_row(path) for path in ROOT.glob("results/*/summary.json")}
-    readme, results = (
-        set(re.findall(r"^\| \S+ \| (?:direct|residual) \|.*", page.read_text("utf-8"), re.M))
-        for page in (ROOT / "README.md", ROOT / "docs/results.md")
-    )
-    assert set() < readme <= results == recorded
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert set() < recorded == set(re.findall(r"^\| \S+ \| (?:direct|residual) \|.*", page, re.M))
 
 
 def read_record(*folders):

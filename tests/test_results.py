@@ -1,4 +1,4 @@
-"""The reference studies, and the page that is written from their records."""
+"""The reference studies, and the pages that are written from their records."""
 
 import json
 
@@ -15,11 +15,12 @@ from results import paper, publish
 MANIFESTS = [read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES]
 
 
-def test_the_page_is_what_the_records_say():
-    page = publish.PAGE.read_text(encoding="utf-8")
-    text, curves = publish.written(publish.RECORDS, page)
-    assert text == page
-    assert (publish.PAGE.parent / publish.CURVES).exists() == (curves is not None)
+def test_the_pages_are_what_the_records_say():
+    pages, curves = publish.written()
+    assert pages == {
+        name: (publish.ROOT / name).read_text("utf-8") for name in (publish.README, publish.PAGE)
+    }
+    assert (publish.ROOT / publish.CURVES).exists() == (curves is not None)
 
 
 def test_the_studies_share_their_cells_and_run_each_once():
@@ -57,25 +58,36 @@ def test_agreement_with_the_paper(ours, theirs, verdict):
 
 
 def outcome(cell):
-    """MC-WM is 100 above each control, except DARC, and simulator SAC has not been run."""
+    """MC-WM is 100 above each control but DARC. Simulator SAC has no runs, and stock SAC only four."""
     mean = {"mcwm_plus": 900, "mcwm": 300, "forced direct": 300, "darc": 350}.get(cell.group.method, 200)
     facts = made_up.facts(mean + cell.seed, route={"tuned_risk": 0.3} if mean == 900 else {})
+    if cell.group.method == "sac":
+        return (
+            facts
+            if cell.group.task == "HalfCheetah" or (cell.group.task, cell.seed) == ("Ant", 101)
+            else None
+        )
     return None if cell.group.method == "sim_sac" else facts
 
 
 def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
-    records, page = tmp_path / "records", tmp_path / "results.md"
+    records, page, readme = tmp_path / "records", tmp_path / publish.PAGE, tmp_path / publish.README
     for manifest in MANIFESTS:
         made_up.write(records, manifest, outcome)
-    page.write_text(f"Above.\n{publish.START}\nstale\n{publish.END}\nBelow.\n")
-    (tmp_path / "pictures").mkdir()
-    publish.publish(records, page)
+    (tmp_path / publish.CURVES).parent.mkdir(parents=True)
+    for path in (page, readme):
+        path.write_text(f"Above.\n{publish.START}\nstale\n{publish.END}\nBelow.\n")
+    publish.publish(records, tmp_path)
 
+    front = readme.read_text(encoding="utf-8")
+    assert "| Method | HalfCheetah, 3 seeds | Walker, 3 seeds | Ant, 1 to 3 seeds |" in front
+    assert "| sac | 302 ± 1 (1.00) | – | 301 (1.00) |" in front
+    assert "58 of its 72 runs" in front and "sim" not in front
     text = page.read_text(encoding="utf-8")
     assert text.startswith("Above.\n") and text.endswith("\nBelow.\n") and "stale" not in text
     plain, by_100 = text.replace("\\", ""), "100.0 [100.0, 100.0] | 3"
     for line in (
-        "63 of 72 runs are finished",
+        "58 of 72 runs are finished",
         "| Walker | mcwm_plus | 3 | 1,002.0 ± 1.0 |",
         f"| Walker | target_sac | return | 133.4 [67.6, 197.9] | {by_100} | agrees |",
         f"| Walker | mbpo | return | 43.9 [−32.2, 120.4] | {by_100} | unresolved |",
@@ -91,5 +103,5 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     path = next(records.rglob("summary.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"updates": 1}))
     with pytest.raises(InputError, match="altered record"):
-        publish.publish(records, page)
+        publish.publish(records, tmp_path)
     assert page.read_text(encoding="utf-8") == text
