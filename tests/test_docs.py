@@ -42,12 +42,21 @@ def test_mcwm_plus_has_the_defaults_on_its_page_and_otherwise_those_of_mcwm():
     assert inherited | documented == actual
 
 
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+    headings = re.findall(r"^#+ (.+)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     links = [
-        (page, link) for page in PAGES for link in re.findall(r"]\(([^:)#]+)[)#]", page.read_text("utf-8"))
+        (page.parent / (path or page.name), anchor)
+        for page in PAGES
+        for path, anchor in re.findall(r"]\(([^:)#]*)#?([^:)]*)\)", page.read_text("utf-8"))
     ]
-    assert links
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert any(anchor for _, anchor in links)
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
 
 
 def test_the_contributors_examples_run(monkeypatch):
