@@ -15,6 +15,7 @@ from mcwm_agents.zoo.notation import leaves
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PLUS = ROOT / "docs/mcwm-plus.md"
+SEED_0 = ROOT / "docs/development-seed.md"
 
 
 def documented_defaults(pages):
@@ -84,9 +85,9 @@ def result_row(path):
     )
 
 
-def test_the_published_figures_are_those_of_the_records():
+def test_the_figures_of_mcwm_on_seed_0_are_those_of_its_records():
     recorded = {result_row(path) for path in ROOT.glob("results/*/summary.json")}
-    page = (ROOT / "docs/results.md").read_text("utf-8")
+    page = SEED_0.read_text("utf-8")
     assert set() < recorded == set(re.findall(r"^\| \S+ \| (?:direct|residual) \|.*", page, re.M))
 
 
@@ -99,7 +100,7 @@ def return_and_violations(means):
 
 
 def test_the_figures_of_mcwm_plus_are_those_of_its_records():
-    readme, results = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
+    readme, results = (page.read_text("utf-8") for page in (ROOT / "README.md", SEED_0))
     for task in ("HalfCheetahGravity", "WalkerFriction", "AntBroken"):
         plus, paper = (
             return_and_violations(read_record(*where, task)["test"]) for where in (["mcwm_plus"], [])
