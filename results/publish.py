@@ -71,9 +71,11 @@ def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str],
     images = (part for part in report.chapters[0].parts if isinstance(part, Image))
     curves = next((image for image in images if image.stem.endswith("curves")), None)
     status = [*(f"{chapter.title}: {chapter.text}" for chapter in report.chapters), *report.notes]
+    # The tables of contrasts share a caption, which is said under the first.
+    sections = dict.fromkeys(_sections(report.studies, curves))
     blocks: dict[str, Iterable[str]] = {
         README: _front(report.studies[0], curves),
-        PAGE: ["\n".join(f"- {line}" for line in status), *_sections(report.studies, curves)],
+        PAGE: ["\n".join(f"- {line}" for line in status), *sections],
     }
     return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
 
