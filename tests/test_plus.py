@@ -172,7 +172,8 @@ def test_training_on_a_slow_rewards_change_leaves_the_stored_and_reported_reward
         target, sim_env="MCWM/AntBroken-v5", slow_reward=always, guard=None, validation=None
     ).learn(120)
     assert model.diagnostics()["slow_reward"]["active"]
-    assert model.replay_buffer.rewards.sum() == pytest.approx(sum(target.return_queue), rel=1e-4)
+    earned = sum(target.return_queue) + target.episode_returns  # The last episode may be unfinished.
+    assert model.replay_buffer.rewards.sum() == pytest.approx(earned, rel=1e-4)
     assert [episode["r"] for episode in model.ep_info_buffer] == pytest.approx(
         list(target.return_queue), abs=1e-4
     )

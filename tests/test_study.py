@@ -259,6 +259,8 @@ def cluster(monkeypatch):
     """Two nodes of one core each, on loopback."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # At Ray's own low priority, the cells starve beside the other tests.
+    monkeypatch.setenv("RAY_worker_niceness", "0")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     cluster_utils = pytest.importorskip("ray.cluster_utils")
     # The dashboard's process asks cloud metadata addresses about the machine, even with statistics off.
