@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -39,8 +40,9 @@ def test_the_custom_candidate(capsys):
     assert "from speed 1 with no push: [0.1 0.7]" in printed and "the agent deploys: linear" in printed
 
 
+# Not imported here: it would replace Gymnasium's `TimeLimit` for every later test.
+@pytest.mark.skipif(importlib.util.find_spec("rl_zoo3") is None, reason="needs RL Zoo")
 def test_rl_zoo_trains_and_plays_our_agent():
-    pytest.importorskip("rl_zoo3")
     script = [sys.executable, ROOT / "examples/rl_zoo.py"]
     common = ["--algo", "mcwm", "--env", WALKER, "--num-threads", "1"]
     settings = [f"{name}:{value!r}" for name, value in SETTINGS["mcwm"].items()]
