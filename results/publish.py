@@ -4,14 +4,14 @@ python -m results.publish
 """
 
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib
+
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo.report import statistics, tables
-from mcwm_agents.zoo.report.build import write_report
+from mcwm_agents.zoo.report import build, figures, statistics, tables
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
 from results import paper
@@ -57,6 +57,12 @@ def _front(main: Study, curves: Image | None) -> Iterator[str]:
         yield f"**The study is unfinished: {done} of its {planned} runs are recorded.**"
 
 
+def _curves(main: Study) -> Image | None:
+    with matplotlib.rc_context(figures.STYLE):
+        picture = next((p for p in figures.pictures(main, []) if p.key == "curves"), None)
+        return None if picture is None else build.drawn(picture, picture.key)[0]
+
+
 def _filled(page: Path, blocks: Iterable[str]) -> str:
     text = page.read_text(encoding="utf-8")
     if not 0 <= text.find(START) < text.find(END):
@@ -66,15 +72,14 @@ def _filled(page: Path, blocks: Iterable[str]) -> str:
 
 def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], bytes | None]:
     """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
-    with tempfile.TemporaryDirectory() as scratch:
-        report = write_report(records, Path(scratch), STUDIES)
-    images = (part for part in report.chapters[0].parts if isinstance(part, Image))
-    curves = next((image for image in images if image.stem.endswith("curves")), None)
-    status = [*(f"{chapter.title}: {chapter.text}" for chapter in report.chapters), *report.notes]
+    studies, notes = build.checked_studies(records, STUDIES)
+    curves = _curves(studies[0])
+    status = [f"{study.manifest.title}: {build.progress(study)}" for study in studies]
+    status += [*filter(None, dict.fromkeys(map(build.conditions, studies))), *notes]
     # The tables of contrasts share a caption, which is said under the first.
-    sections = dict.fromkeys(_sections(report.studies, curves))
+    sections = dict.fromkeys(_sections(studies, curves))
     blocks: dict[str, Iterable[str]] = {
-        README: _front(report.studies[0], curves),
+        README: _front(studies[0], curves),
         PAGE: ["\n".join(f"- {line}" for line in status), *sections],
     }
     return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png

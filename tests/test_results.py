@@ -98,7 +98,7 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     ):
         assert line in plain
     assert "sim_sac" not in plain
-    assert plain.count("percentile-bootstrap") == 1
+    assert plain.count("percentile-bootstrap") == plain.count("Training code") == 1
     assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
 
     path = next(records.rglob("summary.json"))

@@ -22,10 +22,10 @@ class Report(NamedTuple):
     page: Path
     notes: list[str]
     chapters: list[Chapter]
-    studies: list[Study]
 
 
-def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) -> Report:
+def checked_studies(root: Path, only: Sequence[str] = ()) -> tuple[list[Study], list[str]]:
+    """The studies under `root`, and the notes that their reader needs. Records that drift are refused."""
     found = find_records(root)
     studies = find_studies(root, found, only)
     if faults := drift.faults(studies, found):
@@ -35,21 +35,39 @@ def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) 
         if len(faults) > FAULTS_SHOWN:
             error.add_note(f"and {len(faults) - FAULTS_SHOWN} more")
         raise error
+    notes = drift.cautions(studies, found)
+    for study in studies:
+        if any(row["identical"] < row["seeds"] for row in tables.exact_match(study).rows):
+            notes.append(f"The exact-match check fails in {study.manifest.title}.")
+    return studies, notes
 
+
+def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) -> Report:
+    studies, notes = checked_studies(root, only)
     files: dict[str, str | bytes] = {}
     chapters: list[Chapter] = []
-    notes = drift.cautions(studies, found)
     for study in studies:
         key = re.sub(r"[^a-z0-9]+", "-", study.manifest.name.lower()).strip("-")[:60] or "study"
         key += f"-{len(chapters) + 1}" * any(chapter.key == key for chapter in chapters)
         chapters.append(_chapter(study, key, files))
-        if any(row["identical"] < row["seeds"] for row in tables.exact_match(study).rows):
-            notes.append(f"The exact-match check fails in {study.manifest.title}.")
     for suffix, write in (("html", formats.as_html), ("md", formats.as_markdown), ("tex", formats.as_latex)):
         files[f"report.{suffix}"] = write("Report", notes, chapters)
     out = root / "report" if out is None else out
     _replace(out, files)
-    return Report(out / "report.html", notes, chapters, studies)
+    return Report(out / "report.html", notes, chapters)
+
+
+def drawn(picture: figures.Picture, stem: str) -> tuple[Image, bytes]:
+    """The picture as a PNG image and as a PDF. Call it under `figures.STYLE`."""
+    figure, png, pdf = picture.figure, io.BytesIO(), io.BytesIO()
+    # Laid out once for both files. Without a date, the same records give the same bytes.
+    engine = figure.get_layout_engine()
+    assert engine is not None
+    engine.execute(figure)
+    figure.set_layout_engine(None)
+    figure.savefig(png, format="png", dpi=150)
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Image(stem, picture.title, picture.caption, png.getvalue(), figure.get_figwidth()), pdf.getvalue()
 
 
 def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:
@@ -57,16 +75,9 @@ def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:
     images: dict[str, list[Image]] = {}
     with matplotlib.rc_context(figures.STYLE):
         for picture in figures.pictures(study, contrasts):
-            stem, png, pdf = f"{key}-{picture.key}", io.BytesIO(), io.BytesIO()
-            # Laid out once for both files. Without a date, the same records give the same bytes.
-            engine = picture.figure.get_layout_engine()
-            assert engine is not None
-            engine.execute(picture.figure)
-            picture.figure.set_layout_engine(None)
-            picture.figure.savefig(png, format="png", dpi=150)
-            picture.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-            files |= {f"figures/{stem}.png": png.getvalue(), f"figures/{stem}.pdf": pdf.getvalue()}
-            image = Image(stem, picture.title, picture.caption, png.getvalue(), picture.figure.get_figwidth())
+            stem = f"{key}-{picture.key}"
+            image, pdf = drawn(picture, stem)
+            files |= {f"figures/{stem}.png": image.png, f"figures/{stem}.pdf": pdf}
             images.setdefault(picture.key.partition("-")[0], []).append(image)
 
     parts: list[tables.Table | Image] = []
@@ -80,21 +91,25 @@ def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:
             for kind in figures_after.get(table.key, ()):
                 parts += images.get(kind, ())
     files[f"tables/{key}-runs.csv"] = formats.as_csv(tables.every_run(study))
-    return Chapter(key, study.manifest.title, _describe(study), parts)
+    return Chapter(key, study.manifest.title, f"{progress(study)} {conditions(study)}".strip(), parts)
 
 
-def _describe(study: Study) -> str:
+def progress(study: Study) -> str:
+    done, cells = len(list(study.records())), len(study.runs) * len(study.manifest.seeds)
+    text = f"{done:,} of {cells:,} runs are finished"
+    return text + (f", and {cells - done:,} missing." if done < cells else ".")
+
+
+def conditions(study: Study) -> str:
+    """What the finished runs have in common, or nothing if there are none."""
     runs = list(study.records())
-    cells = len(study.runs) * len(study.manifest.seeds)
-    text = f"{len(runs):,} of {cells:,} runs are finished"
-    text += f", and {cells - len(runs):,} missing." if len(runs) < cells else "."
-    if runs:
-        facts = {name: read(runs[0]) for name, read in drift.ALIKE.items()}
-        text += (
-            f" Each has {facts['budget']:,} training steps, and test seeds {facts['evaluation seeds']}."
-            f" Training code {facts['code fingerprint']}; {facts['physics version']}."
-        )
-    return text
+    if not runs:
+        return ""
+    facts = {name: read(runs[0]) for name, read in drift.ALIKE.items()}
+    return (
+        f"Each run has {facts['budget']:,} training steps, and test seeds {facts['evaluation seeds']}."
+        f" Training code {facts['code fingerprint']}; {facts['physics version']}."
+    )
 
 
 def _replace(out: Path, files: dict[str, str | bytes]) -> None:
