@@ -131,7 +131,7 @@ def contrasts(found: Sequence[Contrast]) -> Table:
         NAMES[0],
         Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
         _figure("Seeds", "return_pairs", ",.0f"),
-        *(Column("Return", estimate_of("return", ".1f")), verdict_of("return")),
+        *(Column("Return", estimate_of("return", ",.1f")), verdict_of("return")),
         *(Column("Violations", estimate_of("violations", ".2f")), verdict_of("violations")),
     ]
     caption = (
