@@ -42,8 +42,8 @@ def test_reaches_the_known_optimum_of_a_shifted_task(make, settings):
     assert score(best_for(slider_simulator().drift)) == pytest.approx(0, abs=1e-4)
     model = make(**LEARNER, **settings)
     assert score(model.policy.act) < 0.5 * HORIZON
-    # MBPO trusts its small model everywhere, and ends a little further off.
-    assert score(model.learn(1300).policy.act) > (0.85 if make is tiny_mbpo else 0.97) * HORIZON
+    # MBPO trusts its small model everywhere, and takes longer to settle.
+    assert score(model.learn(2100 if make is tiny_mbpo else 1300).policy.act) > 0.97 * HORIZON
 
 
 def test_simulator_sac_learns_the_simulator_and_is_validated_on_the_target():
