@@ -1,6 +1,7 @@
 """The reference studies, and the pages that are written from their records."""
 
 import json
+import re
 
 import pytest
 
@@ -21,6 +22,14 @@ def test_the_pages_are_what_the_records_say():
         name: (publish.ROOT / name).read_text("utf-8") for name in (publish.README, publish.PAGE)
     }
     assert (publish.ROOT / publish.CURVES).exists() == (curves is not None)
+
+
+def test_the_opening_counts_the_verdicts_of_its_table():
+    page = (publish.ROOT / publish.PAGE).read_text("utf-8")
+    table = page.split("### Beside the paper")[1].split("###")[0]
+    counts = [table.count(f"| {verdict} |\n") for verdict in ("agrees", "disagrees", "unresolved")]
+    stated = re.search(r"Of our (\d+) contrasts .*?(\d+) agrees?, (\d+) disagrees? and (\d+)", page)
+    assert list(map(int, stated.groups())) == [sum(counts), *counts]
 
 
 def test_the_studies_share_their_cells_and_run_each_once():
