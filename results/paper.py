@@ -53,11 +53,14 @@ def _side(low: float, high: float) -> int:
     return (low > 0) - (high < 0)
 
 
-def agreement(ours: Interval | None, theirs: Interval) -> str:
-    """On the direction where both have one. Otherwise only a gap between the intervals decides."""
+def agreement(direction: int, ours: Interval | None, theirs: Interval) -> str:
+    """On the direction where both have one. Otherwise only a gap between the intervals decides.
+
+    `direction` is our verdict's, and `ours` is Student's interval.
+    """
     if ours is None:
         return "unresolved"
-    if _side(*ours) == _side(*theirs) != 0:
+    if direction == _side(*theirs) != 0:
         return "agrees"
     return "disagrees" if ours[1] < theirs[0] or theirs[1] < ours[0] else "unresolved"
 
@@ -79,15 +82,22 @@ def comparison(contrasts: Sequence[Contrast]) -> Table:
                 continue
             interval = theirs.low, theirs.high
             figures = _estimate(measure, theirs.mean, interval), _estimate(measure, ours.mean, ours.interval)
-            cells = task, control, measure, *figures, ours.pairs, agreement(ours.interval, interval)
+            cells = (
+                task,
+                control,
+                measure,
+                *figures,
+                ours.pairs,
+                agreement(ours.direction, ours.t_interval, interval),
+            )
             rows.append(dict(zip(HEADERS, cells, strict=True)))
 
     def column(header: str) -> Column:
         return Column(header, lambda row: str(row[header]), numeric=header in ("The paper", "Ours", "Seeds"))
 
     caption = (
-        "Paired differences with their 95% intervals; the paper has ten seeds. A contrast agrees if both "
-        "intervals exclude zero on the same side. Otherwise it disagrees if they do not overlap, and is "
-        "unresolved if they do."
+        "Paired differences with their 95% bootstrap intervals; the paper has ten seeds. A contrast agrees "
+        "if our verdict names the direction that the paper finds. Otherwise it disagrees if Student's 95% "
+        "interval of ours, which is wider than the one shown, misses the paper's. The rest are unresolved."
     )
     return Table("paper", "Beside the paper", caption, [column(header) for header in HEADERS], rows)

@@ -15,6 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 from runs import train
 
+from benchmarks import verdicts
 from benchmarks.made_up import facts, manifest, write
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.report import figures, statistics
@@ -93,7 +94,7 @@ def test_contrasts_pair_by_seed_and_name_a_direction_only_if_zero_is_excluded(co
         seeds=range(6),
         contrast=contrast,
     )
-    assert "Caution" not in report()
+    report()
     worse, mixed, equal = table("contrasts")
     assert (worse["first"], worse["second"]) == ("ours", "worse")[::sign]
     assert [float(worse[f"return_{key}"]) for key in ("pairs", "mean", "low", "high")] == [5, *[2 * sign] * 3]
@@ -101,13 +102,30 @@ def test_contrasts_pair_by_seed_and_name_a_direction_only_if_zero_is_excluded(co
     assert {row[f"{m}_verdict"] for row in (mixed, equal) for m in ("return", "violations")} == {"unresolved"}
 
 
-def test_few_seeds_get_a_caution_and_unmeasured_violations_are_not_zero():
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+@pytest.mark.parametrize("scores", verdicts.SCORES)
+def test_equal_methods_get_a_verdict_no_more_often_than_its_level(scores, seeds):
+    # 5%, and three standard errors of a rate over 1,000 studies.
+    assert verdicts.rate(scores, seeds, gap=0, studies=1_000) < 0.071
+
+
+@pytest.mark.parametrize(("seeds", "gap"), [(3, 6), (5, 3), (10, 2)])
+def test_a_real_gap_is_found(seeds, gap):
+    assert verdicts.rate("normal", seeds, gap, studies=100) > 0.8
+
+
+def test_an_interval_that_excludes_zero_is_no_verdict_by_itself(no_figures):
+    """The differences 1, 2 and 6 have t = 1.96, where two degrees of freedom ask for 4.30."""
+    make(lambda cell: facts([1.0, 2.0, 6.0][cell.seed] * (cell.group.method == "ours")))
+    assert "| 3.0 \\[1.0, 6.0\\] | unresolved |" in report()
+    half = 4.3027 * (7 / 3) ** 0.5
+    assert statistics.t_interval([1, 2, 6]) == pytest.approx((3 - half, 3 + half), abs=1e-3)
+
+
+def test_unmeasured_violations_are_not_zero():
     make(lambda cell: facts(10.0 * (cell.group.method == "ours") + cell.seed, None), seeds=range(4))
     text = report()
-    assert (
-        "| 10.0 \\[10.0, 10.0\\] | favourable \\* | – | not measured |" in text
-        and "fewer than five seeds" in text
-    )
+    assert "| 10.0 \\[10.0, 10.0\\] | favourable | – | not measured |" in text
     assert table("results")[0]["violations_mean"] == ""
     assert not list(OUT.glob("report/figures/*tradeoff*"))
 

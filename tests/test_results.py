@@ -63,7 +63,8 @@ def test_a_studys_file_still_plans_the_published_runs(stored):
     ],
 )
 def test_agreement_with_the_paper(ours, theirs, verdict):
-    assert paper.agreement(ours, theirs) == verdict
+    direction = 0 if ours is None else (ours[0] > 0) - (ours[1] < 0)
+    assert paper.agreement(direction, ours, theirs) == verdict
 
 
 def outcome(cell):

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mcwm_agents.zoo.report.collect import Record, Study
-from mcwm_agents.zoo.report.statistics import FEW_SEEDS, MEASURES, Contrast, mean_and_sd
+from mcwm_agents.zoo.report.statistics import MEASURES, Contrast, mean_and_sd
 
 TASKS_A_FIGURE = 3
 STYLE: dict[Any, Any] = {
@@ -43,7 +43,6 @@ class Picture:
 
 def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
     """Draw and save these under `STYLE`."""
-    few = any(0 < contrast.pairs < FEW_SEEDS for contrast in contrasts)
     kinds: list[tuple[str, str, str, Callable[[Sequence[str]], Figure | None]]] = [
         (
             "curves",
@@ -55,8 +54,8 @@ def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
         (
             "contrasts",
             "Contrasts",
-            "Mean paired differences with their 95% intervals. A colour is the verdict for the first method."
-            + " With fewer than five seeds, the intervals are too narrow." * few,
+            "Mean paired differences with their 95% bootstrap intervals. A colour is the verdict for the "
+            "first method, which comes from a stricter test than the interval.",
             lambda tasks: _forest(contrasts, tasks),
         ),
         (

@@ -6,12 +6,17 @@ from itertools import combinations
 from statistics import fmean, stdev
 
 import numpy as np
-from scipy.stats import bootstrap
+from scipy.special import stdtrit
+from scipy.stats import bootstrap, permutation_test
 
 from mcwm_agents.zoo.report.collect import Record, Study
 
 RESAMPLES = 20_000
-FEW_SEEDS = 5
+LEVEL = 0.05
+# Two equal methods that each succeed half the time give two clean wins for one of them in 1 study of 8.
+LEAST_SEEDS = 3
+# With fewer, even pairs that all fall on one side happen more often than LEVEL.
+SIGN_FLIP_SEEDS = 6
 # Each measure, and the sign of a change for the better.
 MEASURES = {"return": 1, "violations": -1}
 UNSELECTED = "its unselected route"
@@ -45,6 +50,33 @@ def interval(differences: Sequence[float]) -> tuple[float, float] | None:
     return low, high
 
 
+def t_interval(differences: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval of the mean. Unlike the bootstrap's, it is wide enough for a few seeds."""
+    if len(differences) < LEAST_SEEDS:
+        return None
+    count, mean = len(differences), fmean(differences)
+    half = float(stdtrit(count - 1, 1 - LEVEL / 2)) * stdev(differences) / count**0.5
+    return mean - half, mean + half
+
+
+def direction(differences: Sequence[float]) -> int:
+    """The sign of the mean if the paired differences resolve it at the 5% level, and otherwise 0."""
+    low, high = t_interval(differences) or (0, 0)
+    if low <= 0 <= high:
+        return 0
+    if len(differences) >= SIGN_FLIP_SEEDS:
+        # This test is exact for any distribution, where the t-test runs a little over on counts.
+        flips = permutation_test(
+            (np.array(differences, dtype=float),),
+            np.mean,
+            permutation_type="samples",
+            rng=np.random.default_rng(0),
+        )
+        if flips.pvalue > LEVEL:
+            return 0
+    return 1 if low > 0 else -1
+
+
 @dataclass(frozen=True)
 class Contrast:
     task: str
@@ -54,6 +86,8 @@ class Contrast:
     pairs: int
     mean: float | None
     interval: tuple[float, float] | None
+    t_interval: tuple[float, float] | None
+    direction: int
 
     @property
     def label(self) -> str:
@@ -62,9 +96,9 @@ class Contrast:
     @property
     def verdict(self) -> str:
         """For the first of the two methods."""
-        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+        if not self.direction:
             return "unresolved"
-        return "favourable" if self.interval[0] * MEASURES[self.measure] > 0 else "unfavourable"
+        return "favourable" if self.direction * MEASURES[self.measure] > 0 else "unfavourable"
 
 
 def contrasts(study: Study) -> list[Contrast]:
@@ -104,7 +138,8 @@ def _paired(
         ]
         differences = [a - b for a, b in pairs if a is not None and b is not None]
         mean = fmean(differences) if differences else None
-        yield Contrast(task, *names, measure, len(differences), mean, interval(differences))
+        intervals = interval(differences), t_interval(differences)
+        yield Contrast(task, *names, measure, len(differences), mean, *intervals, direction(differences))
 
 
 def forced_arms(study: Study, task: str) -> dict[str, dict[str, dict[int, Record]]]:

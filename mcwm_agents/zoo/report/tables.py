@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mcwm_agents.zoo.report import statistics
 from mcwm_agents.zoo.report.collect import Record, Study
-from mcwm_agents.zoo.report.statistics import FEW_SEEDS, RESAMPLES, Contrast, mean_and_sd
+from mcwm_agents.zoo.report.statistics import RESAMPLES, Contrast, mean_and_sd
 
 Row = dict[str, Any]
 NOT_MEASURED = "not measured"
@@ -121,29 +121,19 @@ def contrasts(found: Sequence[Contrast]) -> Table:
     def estimate_of(key: str, form: str) -> Callable[[Row], str]:
         return lambda row: estimate(row[f"{key}_mean"], row[f"{key}_low"], row[f"{key}_high"], form)
 
-    def verdict_of(key: str) -> Column:
-        few = range(1, FEW_SEEDS)
-        return Column(
-            "Verdict", lambda row: row[f"{key}_verdict"] + " *" * (row[f"{key}_pairs"] in few), False
-        )
-
     columns = [
         NAMES[0],
         Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
         _figure("Seeds", "return_pairs", ",.0f"),
-        *(Column("Return", estimate_of("return", ",.1f")), verdict_of("return")),
-        *(Column("Violations", estimate_of("violations", ".2f")), verdict_of("violations")),
+        *(Column("Return", estimate_of("return", ",.1f")), _words("Verdict", "return_verdict")),
+        *(Column("Violations", estimate_of("violations", ".2f")), _words("Verdict", "violations_verdict")),
     ]
     caption = (
         f"The mean difference, paired by seed, with its 95% percentile-bootstrap interval ({RESAMPLES:,} "
-        "resamples). A verdict is for the first method, and is given only if the interval excludes zero. "
-        "The intervals are not corrected for their number."
+        "resamples). That interval is too narrow with few seeds, so the verdict does not go by it. A verdict "
+        "is for the first method. It needs three seeds and a paired t-test at the 5% level, and from six "
+        "seeds on a sign-flip test as well. Verdicts are not corrected for their number."
     )
-    if any(0 < contrast.pairs < FEW_SEEDS for contrast in found):
-        caption += (
-            " * Caution: with fewer than five seeds a bootstrap interval is far too narrow. Three seeds of "
-            "two equal methods all fall on one side a quarter of the time, so take these verdicts as hints."
-        )
     return Table("contrasts", "Contrasts", caption, columns, list(rows.values()))
 
 
