@@ -17,6 +17,7 @@ from mcwm_agents.config import BackboneConfig, Precision, SACConfig, without_fix
 from mcwm_agents.datasets import DataSource, load_transitions
 from mcwm_agents.errors import InputError
 from mcwm_agents.learner import Learner
+from mcwm_agents.memory import require_networks
 from mcwm_agents.persistence import PersistentAlgorithm
 from mcwm_agents.phases import Phases
 from mcwm_agents.policy import EnsembleSACPolicy
@@ -147,6 +148,7 @@ class AssembledAgent(PersistentAlgorithm):
         settings = {name: getattr(self, name) for name in self.config_class.model_fields}
         self.config = parse(self.config_class, settings)
         self.__dict__.update(self.config.model_dump())
+        require_networks(self.config.model_dump(), *self._sizes)
         self._setup_lr_schedule()
         self._convert_train_freq()
         self._streams = Streams(self._root_seed)

@@ -16,11 +16,14 @@ from mcwm_agents.settings import (
     Fraction,
     Integer,
     Layers,
+    Members,
     Natural,
     NonNegative,
     Positive,
     Rate,
     Real,
+    Repeats,
+    Rows,
     Section,
     Share,
 )
@@ -36,7 +39,7 @@ class NetArch(Section):
 
 class PolicyConfig(Section):
     net_arch: NetArch = NetArch()
-    n_critics: Annotated[Integer, Field(ge=2)] = 3
+    n_critics: Members = 3
     activation_fn: Activation = "relu"
 
     @field_validator("net_arch", mode="before")
@@ -67,7 +70,7 @@ class LearnerConfig(Section):
 
 
 class EpisodesConfig(Section):
-    episodes: Count
+    episodes: Repeats
     first_seed: Natural
     max_steps: Count = 10_000
 
@@ -77,7 +80,7 @@ class EpisodesConfig(Section):
 
 
 class ValidationConfig(EpisodesConfig):
-    episodes: Count = 5
+    episodes: Repeats = 5
     first_seed: Natural = 10_000
     checkpoints: Count = 8
 
@@ -92,7 +95,7 @@ class FitConfig(Section):
 
     learning_rate: Positive = 1e-3
     weight_decay: NonNegative = 1e-4
-    batch_size: Count = 256
+    batch_size: Rows = 256
     epochs: Count = 100
     patience: Count = 20
     refit_epochs: Count = 20
@@ -100,7 +103,7 @@ class FitConfig(Section):
 
 
 class GaussiansConfig(Section):
-    members: Annotated[Integer, Field(ge=2)] = 5
+    members: Members = 5
     hidden: Layers = (200, 200, 200)
     min_log_variance: Real = -10.0
     max_log_variance: Real = 0.5
@@ -179,9 +182,9 @@ class ConfidenceConfig(Section):
     learning_rate: Positive = 3e-4
     tau: Rate = 0.005
     gamma: Annotated[Real, Field(ge=0, lt=1)] = 0.5
-    rows: Count = 4_096
-    steps: Count = 200
-    batch_size: Count = 256
+    rows: Rows = 4_096
+    steps: Repeats = 200
+    batch_size: Rows = 256
     initial_error_scale: Positive = 1e-3
     error_scale_rate: Rate = 0.1
     min_error_scale: Positive = 1e-8
@@ -190,7 +193,7 @@ class ConfidenceConfig(Section):
 
 class ImaginationConfig(Section):
     every: Count = 250
-    rows: Count = 400
+    rows: Rows = 400
     min_weight: Annotated[Real, Field(ge=0, lt=1)] = 0.01
 
 
@@ -232,11 +235,11 @@ class ProtocolConfig(Section):
 class BackboneConfig(ProtocolConfig):
     learning_rate: Positive | Callable[[float], float] = 3e-4
     buffer_size: Count = 1_000_000
-    batch_size: Annotated[Integer, Field(ge=2)] = 256
+    batch_size: Annotated[Rows, Field(ge=2)] = 256
     tau: Rate = 0.005
     gamma: Fraction = 0.99
     train_freq: Count = 1
-    gradient_steps: Integer = 1
+    gradient_steps: Annotated[Integer, Field(le=1_000_000)] = 1
     ent_coef: str | Positive = "auto_0.2"
     target_entropy: Real | Literal["auto"] = "auto"
     policy_kwargs: PolicyConfig = PolicyConfig()

@@ -11,6 +11,7 @@ from mcwm_agents.backbone import EnsembleSAC
 from mcwm_agents.config import DARCConfig
 from mcwm_agents.domain_classifier import DomainClassifier
 from mcwm_agents.episodes import Walk
+from mcwm_agents.memory import require_memory
 from mcwm_agents.policy import EnsembleSACPolicy
 from mcwm_agents.transitions import Transitions
 
@@ -60,6 +61,8 @@ class DARC(EnsembleSAC):
         super()._check_ready()
         if self._simulator is None:
             raise pair.missing_simulator("DARC")
+        if self.config.sim_steps:
+            require_memory(f"sim_steps={self.config.sim_steps:,}", self.config.sim_steps, *self._sizes)
 
     def _fits_at(self, online_step: int) -> bool:
         return online_step >= 1 and not self._simulator_steps

@@ -4,7 +4,6 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,19 @@ from gymnasium import spaces
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.transitions import Transitions
+from mcwm_envs.arguments import near_miss
 
 DataSource = str | os.PathLike | Mapping[str, Any]
 
 REQUIRED = ("observations", "actions", "rewards", "next_observations", "terminals")
+# What other tools call them, for the hint in an error.
+OTHER_NAMES = {
+    "observations": ("obs", "states"),
+    "actions": ("act", "acts"),
+    "rewards": ("rew", "rews"),
+    "next_observations": ("next_obs", "next_states"),
+    "terminals": ("terminated", "terminations", "dones", "done"),
+}
 VIOLATIONS = ("violations", "costs", "violation", "cost")
 # Lets through an action at a bound that was logged in a coarser type.
 BOUND_TOLERANCE = 1e-4
@@ -66,14 +74,17 @@ def _arrays(source: DataSource, label: str) -> dict[str, np.ndarray]:
         raise InputError(f"cannot read {label}: {error.strerror}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{label} is truncated or is not an .npz file") from error
+    except MemoryError as error:
+        raise InputError(f"{label} does not fit in memory: {error}") from error
 
 
 def _columns(source: Mapping[str, Any], label: str) -> dict[str, np.ndarray]:
     """Float32 matrices with a row a transition, in the order of `REQUIRED`."""
     for name in REQUIRED:
         if name not in source:
-            close = get_close_matches(name, [key for key in source if key not in REQUIRED], n=1, cutoff=0.35)
-            hint = f"is it {close[0]!r}? " if close else ""
+            spare = [str(key) for key in source if key not in REQUIRED]
+            close = near_miss(name, spare) or next((key for key in spare if key in OTHER_NAMES[name]), None)
+            hint = f"is it {close!r}? " if close else ""
             raise InputError(f"{label} has no array {name!r}: {hint}It needs {', '.join(REQUIRED)}")
     columns = {}
     for name in (*REQUIRED, *[name for name in VIOLATIONS if name in source][:1]):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 
 
 class InputError(ValueError):
@@ -36,10 +35,13 @@ def naming_step(step: int) -> Iterator[None]:
 
 def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str] | None = None) -> str:
     """A message that names the near miss, or else the choices: all of them, or those `shown`."""
+    # Imported here, so that the command line's help does not wait for Gymnasium.
+    from mcwm_envs.arguments import near_miss
+
     choices = sorted(choices)
-    close = get_close_matches(str(name), choices, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(shown or choices)}"
-    return f"unknown {kind} {name!r}: {hint}"
+    close = near_miss(name, choices)
+    hint = f"did you mean {close!r}?" if close else f"choose from {', '.join(shown or choices)}"
+    return f"unknown {kind} {one_line(repr(name))}: {hint}"
 
 
 def check_format(found: object, current: int, what: str) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -89,8 +89,23 @@ def check_target(env: gym.Env | VecEnv) -> None:
             raise InputError(f"the {kind} space must be a Box, not {one_line(space)}")
         if is_image_space(space):
             raise InputError(f"the {kind} space is an image, {space}, and the networks here take vectors")
-        if kind == "action" and not (space.is_bounded() and np.issubdtype(space.dtype, np.floating)):
-            raise InputError(f"the action space must be continuous and bounded, not {one_line(space)}")
+        if not space.low.size:
+            raise InputError(f"the {kind} space is empty: it has the shape {space.shape}")
+    _check_actions(cast(gym.spaces.Box, env.action_space))
+
+
+def _check_actions(space: gym.spaces.Box) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        # The largest float is a common way to write "unbounded".
+        bounded = (
+            np.issubdtype(space.dtype, np.floating) and np.isfinite(np.float32(space.high - space.low)).all()
+        )
+    if not bounded:
+        raise InputError(f"the action space must be continuous and bounded, not {one_line(space)}")
+    if (space.low == space.high).all():
+        raise InputError(
+            f"the action space {one_line(space)} holds a single action, so nothing can be learned"
+        )
 
 
 def open_companion(source: EnvSource, role: str, target: VecEnv) -> gym.Env:

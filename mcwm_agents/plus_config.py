@@ -22,11 +22,14 @@ from mcwm_agents.settings import (
     Fraction,
     Integer,
     Layers,
+    Members,
     Natural,
     NonNegative,
     Positive,
     Rate,
     Real,
+    Repeats,
+    Rows,
     Section,
 )
 
@@ -38,7 +41,7 @@ class PlusNetArch(NetArch):
 
 class PlusPolicyConfig(PolicyConfig):
     net_arch: PlusNetArch = PlusNetArch()
-    n_critics: Annotated[Integer, Field(ge=2)] = 2
+    n_critics: Members = 2
     layer_norm: bool = True
 
 
@@ -50,12 +53,12 @@ class PlusLearnerConfig(LearnerConfig):
 
 
 class SteppedEnsembleConfig(GaussiansConfig):
-    members: Annotated[Integer, Field(ge=2)] = 3
+    members: Members = 3
     learning_rate: Positive = 1e-3
     weight_decay: NonNegative = 1e-5
-    batch_size: Count = 256
-    first_steps: Count = 1_000
-    refit_steps: Count = 250
+    batch_size: Rows = 256
+    first_steps: Repeats = 1_000
+    refit_steps: Repeats = 250
     recent_share: Fraction = 0.5
     recent_rows: Count = 5_000
 
@@ -70,7 +73,7 @@ class ReroutingConfig(Section):
 
 
 class PlusImaginationConfig(Section):
-    rows: Count = 25_000
+    rows: Rows = 25_000
     rounds: Count = 4
     share: Fraction = 0.5
 
@@ -105,13 +108,13 @@ class PlusConfig(BackboneConfig):
     learning_rate: Positive | Callable[[float], float] = 1e-3
     annealing: Fraction = 0.95
     tau: Rate = 0.02
-    gradient_steps: Count = 2
+    gradient_steps: Repeats = 2
     policy_kwargs: PlusPolicyConfig = PlusPolicyConfig()
     learner: PlusLearnerConfig = PlusLearnerConfig()
     restoration: RestorationConfig | None = RestorationConfig()
     sim_steps: Count = 50_000
     sim_random_steps: Count = 5_000
-    sim_gradient_steps: Count = 2
+    sim_gradient_steps: Repeats = 2
     pretrained: str | None = None
     route: str = "auto"
     termination: Literal["auto", "learned", "rule"] = "auto"

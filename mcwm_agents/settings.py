@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar, get_args
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from mcwm_agents.errors import InputError, unknown
+from mcwm_agents.errors import InputError, one_line, unknown
 
 
 def _number(value: Any) -> Any:
@@ -24,7 +24,11 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Rate = Annotated[Real, Field(gt=0, le=1)]
 Share = Annotated[Real, Field(gt=0, lt=1)]
-Layers = tuple[Count, ...]
+# These limits lie far above what is used in practice. `memory.py` checks their combinations.
+Layers = Annotated[tuple[Annotated[Count, Field(le=65_536)], ...], Field(max_length=1_024)]
+Members = Annotated[Integer, Field(ge=2, le=1_024)]
+Rows = Annotated[Count, Field(le=10_000_000)]
+Repeats = Annotated[Count, Field(le=1_000_000)]
 
 
 class Section(BaseModel):
@@ -57,7 +61,7 @@ def parse(section: type[S], values: Mapping[str, Any]) -> S:
     elif error["type"] == "missing":
         message = "a value is required"
     elif error["type"] == "model_type":
-        message = f"expected a mapping of settings, got {error['input']!r}"
+        message = f"expected a mapping of settings, got {one_line(repr(error['input']))}"
     else:
-        message = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {error['input']!r}"
+        message = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {one_line(repr(error['input']))}"
     raise InputError(f"{'.'.join(path)}: {message}" if path else message)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from mcwm_agents.config import Precision, RoutedModelConfig
 from mcwm_agents.datasets import DataSource, load_transitions
 from mcwm_agents.errors import InputError
+from mcwm_agents.memory import require_networks
 from mcwm_agents.models.base import CandidateFactory
 from mcwm_agents.models.routed import Router
 from mcwm_agents.phases import Phases
@@ -55,6 +56,7 @@ class RoutedWorldModel:
             )
         config.refit.require_holdout("the rows of sim_data", len(simulated))
         config.split.sizes(len(target))
+        require_networks(config.model_dump(), *sizes)
 
         dtype = resolve_precision(config.precision, device)
         router = Router(*sizes, config, Streams(self._seed), device, dtype, self._candidates)

@@ -1,17 +1,36 @@
 """Checks on what a user passes to a task. An error gives the valid choices."""
 
 import math
-from collections.abc import Collection, Mapping
-from difflib import get_close_matches
+import re
+from collections.abc import Collection, Iterable, Mapping
+from difflib import SequenceMatcher
 from numbers import Real
 from typing import Any
+
+
+def near_miss(name: object, choices: Iterable[str]) -> str | None:
+    """The choice that `name` misspells by at most two letters, and at most one letter in four."""
+
+    def core(text: str) -> str:
+        # A shared section, namespace or version would make any two names look alike.
+        return re.split(r"[./]", re.sub(r"-v\d+$", "", text.lower()))[-1].strip("-")
+
+    def is_near(other: str) -> bool:
+        matcher, longer = SequenceMatcher(None, typed, core(other)), max(len(typed), len(core(other)))
+        wrong = longer - sum(block.size for block in matcher.get_matching_blocks())
+        return wrong <= min(2, longer // 4)
+
+    text = str(name)[:200]
+    typed = core(text)
+    near = [other for other in choices if is_near(other)]
+    return max(near, key=lambda other: SequenceMatcher(None, text, other).ratio(), default=None)
 
 
 def choice(kind: str, name: Any, choices: Collection[str]) -> str:
     if isinstance(name, str) and name in choices:
         return name
-    close = get_close_matches(str(name), list(choices), n=1)
-    hint = f"did you mean {close[0]!r}? Choose" if close else "choose"
+    close = near_miss(name, choices)
+    hint = f"did you mean {close!r}? Choose" if close else "choose"
     raise ValueError(f"unknown {kind} {name!r}: {hint} from {', '.join(choices)}")
 
 

@@ -103,7 +103,7 @@ def _outcome(folder: Path) -> Outcome | str:
 
 
 def verdict(old: Outcome | str, new: Outcome | str) -> tuple[bool, str]:
-    """Whether the two are the same, and what differs. A figure that only the newer one reports is no change."""
+    """Whether the two are the same, and what differs. A newly reported figure is no change."""
     if isinstance(new, str):
         return False, f"FAILED: {new}"
     if isinstance(old, str):

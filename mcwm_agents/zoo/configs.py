@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 import mcwm_envs
 from mcwm_agents.config import EpisodesConfig
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.settings import Count, Natural, NonNegative, Section, parse
+from mcwm_agents.settings import Count, Natural, NonNegative, Repeats, Section, parse
 from mcwm_agents.zoo.algorithms import checked_name, config_name
 from mcwm_agents.zoo.notation import dump_yaml, leaves, load_yaml, merge, parse_pairs, read_yaml
 
@@ -25,7 +25,7 @@ Seed = Annotated[Natural, Field(lt=2**32)]
 
 
 class FinalTestConfig(EpisodesConfig):
-    episodes: Count = 20
+    episodes: Repeats = 20
     first_seed: Natural = 20_000
 
 
@@ -43,7 +43,7 @@ class RunConfig(Section):
     sim_data: str | None = None
     target_data: str | None = None
     device: str = "cpu"
-    num_threads: Count = 1
+    num_threads: Annotated[Count, Field(le=1_024)] = 1
     checkpoint_seconds: NonNegative = 60.0
     test: FinalTestConfig = FinalTestConfig()
     hyperparams: dict[str, Any] = Field(default_factory=dict)

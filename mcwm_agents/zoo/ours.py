@@ -15,7 +15,7 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.mcwm import MCWM
 from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.phases import Phases
-from mcwm_agents.settings import Count, Section, parse
+from mcwm_agents.settings import Repeats, Section, parse
 from mcwm_agents.violations import ViolationSignal
 from mcwm_agents.zoo.configs import RunConfig
 from mcwm_agents.zoo.entrant import check_protocol, refuse_unused
@@ -23,7 +23,7 @@ from mcwm_agents.zoo.surroundings import make_simulator, make_target
 
 
 class _Logging(Section):
-    stats_window_size: Count = 100
+    stats_window_size: Repeats = 100
 
 
 def takes_simulator(cls: type) -> bool:

@@ -71,7 +71,7 @@ def write_summary(
 def read_summary(path: Path) -> dict[str, Any]:
     try:
         summary = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     if not isinstance(summary, dict):
         raise InputError(f"{path} is not a run's summary")

@@ -18,7 +18,6 @@ from mcwm_agents.backbone import log_measured
 from mcwm_agents.config import ProtocolConfig
 from mcwm_agents.episodes import require_finite
 from mcwm_agents.errors import InputError, TrainingError, naming_step, one_line
-from mcwm_agents.memory import require_memory
 from mcwm_agents.phases import Phases
 from mcwm_agents.state import restore, snapshot
 from mcwm_agents.streams import Streams
@@ -26,7 +25,7 @@ from mcwm_agents.validation import Validator
 from mcwm_agents.violations import ViolationLog, ViolationSignal
 from mcwm_agents.zoo.configs import RunConfig
 from mcwm_agents.zoo.entrant import check_protocol, refuse_unused
-from mcwm_agents.zoo.stock_settings import constructor_arguments, parse_settings
+from mcwm_agents.zoo.stock_settings import check_sizes, constructor_arguments, parse_settings
 from mcwm_agents.zoo.surroundings import make_target
 
 
@@ -40,7 +39,7 @@ class StockEntrant:
         arguments = constructor_arguments(cls, settings, config.n_timesteps)
         check_protocol(config, settings, arguments.get("train_freq", 1))
         env = make_target(config)
-        _check_env(env, config.algo, arguments.get("buffer_size", 1))
+        _check_env(env, config.algo, arguments)
         try:
             self.model = cls(
                 "MlpPolicy", pair.guarded(env), seed=config.seed, device=config.device, **arguments
@@ -116,13 +115,13 @@ class StockEntrant:
         return None
 
 
-def _check_env(env: gym.Env, algo: str, rows: int) -> None:
+def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
     pair.check_target(env)
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
     if (space.low == space.high).any():
         raise InputError(f"{algo} cannot scale an action whose bounds are equal, as in {one_line(space)}")
-    require_memory(f"buffer_size={rows:,}", rows, gym.spaces.flatdim(env.observation_space), space.low.size)
+    check_sizes(arguments, gym.spaces.flatdim(env.observation_space), space.low.size)
 
 
 class _Keeper(BaseCallback):

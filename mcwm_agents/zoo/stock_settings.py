@@ -2,14 +2,28 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import create_model
+from pydantic import ConfigDict, Field, create_model
 from torch import nn
 
 from mcwm_agents.config import BackboneConfig, ProtocolConfig
 from mcwm_agents.errors import InputError, unknown
-from mcwm_agents.settings import Count, Fraction, Integer, Natural, Positive, Rate, Real, parse
+from mcwm_agents.memory import require_bytes, require_memory, require_network
+from mcwm_agents.settings import (
+    Count,
+    Fraction,
+    Integer,
+    Layers,
+    Natural,
+    Positive,
+    Rate,
+    Real,
+    Repeats,
+    Rows,
+    Section,
+    parse,
+)
 
 # The run sets these, or they need Python objects.
 NOT_SETTINGS = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
@@ -21,8 +35,10 @@ RANGES: dict[str, Any] = {
     "target_entropy": BackboneConfig.model_fields["target_entropy"].annotation,
     "top_quantiles_to_drop_per_net": Natural,
     "policy_kwargs": dict[str, Any] | None,
-    **dict.fromkeys(("batch_size", "buffer_size", "train_freq", "n_steps", "stats_window_size"), Count),
-    **dict.fromkeys(("policy_delay", "target_update_interval"), Count),
+    "gradient_steps": Annotated[Integer, Field(le=1_000_000)],
+    **dict.fromkeys(("batch_size", "n_steps"), Rows),
+    **dict.fromkeys(("n_epochs", "stats_window_size"), Repeats),
+    **dict.fromkeys(("buffer_size", "train_freq", "policy_delay", "target_update_interval"), Count),
 }
 KINDS: dict[type, Any] = {bool: bool, int: Integer, float: Real}
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh, "elu": nn.ELU}
@@ -68,3 +84,32 @@ def constructor_arguments(cls: type, settings: ProtocolConfig, steps: int) -> di
             raise InputError(unknown("activation_fn", name, ACTIVATIONS))
         arguments["policy_kwargs"]["activation_fn"] = ACTIVATIONS[name]
     return arguments
+
+
+class _PolicySizes(Section):
+    """The arguments of SB3's policies that decide how much memory they take."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    net_arch: Layers | dict[str, Layers] | None = None
+    n_critics: Annotated[Count, Field(le=1_024)] = 2
+    n_quantiles: Annotated[Count, Field(le=10_000)] = 1
+
+
+def check_sizes(arguments: Mapping[str, Any], obs_size: int, action_size: int) -> None:
+    """Refuses a replay, network or batch that is too large, before SB3 allocates it."""
+    for name in ("buffer_size", "n_steps"):
+        rows = arguments.get(name, 1)
+        require_memory(f"{name}={rows:,}", rows, obs_size, action_size)
+    policy, batch_size = (
+        parse(_PolicySizes, arguments.get("policy_kwargs") or {}),
+        arguments.get("batch_size", 1),
+    )
+    layouts = (
+        policy.net_arch.values() if isinstance(policy.net_arch, dict) else [policy.net_arch or (256, 256)]
+    )
+    for hidden in layouts:
+        sizes = (obs_size + action_size, *hidden, policy.n_quantiles)
+        require_network("policy_kwargs.net_arch", sizes, policy.n_critics, batch_size)
+    # TQC's loss compares every quantile with every other.
+    require_bytes("policy_kwargs.n_quantiles", 12 * batch_size * (policy.n_critics * policy.n_quantiles) ** 2)

@@ -88,7 +88,7 @@ class Manifest(Section):
 def read_manifest(path: Path) -> Manifest:
     try:
         values = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     check_format(values.get("format_version"), FORMAT_VERSION, str(path))
     return parse(Manifest, values)
