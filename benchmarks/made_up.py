@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mcwm_agents.config import MCWMConfig
+from mcwm_agents.settings import merge
 from mcwm_agents.zoo import records
 from mcwm_agents.zoo.configs import RunConfig
-from mcwm_agents.zoo.notation import merge
 from mcwm_agents.zoo.study.manifest import Cell, Group, Manifest
 
 STEPS = 50_000
@@ -55,7 +55,11 @@ def facts(mean: float, violations: float | None = 1.0, **changes: Any) -> dict[s
         "validation": curve,
         "residual": {"backend": "sparse", "state_parameters": 9, "support": [f"x{k}" for k in range(200)]},
         "trust": {"rejection_rate": 0.1, "replay_weights": {"mean": 0.5, "min": 0.1, "max": 0.9}},
-        "provenance": {"code_fingerprint": "made-up", "versions": {"mujoco": "4.2.0", "gymnasium": "1.4.0"}},
+        "provenance": {
+            "results_version": {"agent": 1, "task": 1},
+            "code_fingerprint": "made-up",
+            "versions": {"mujoco": "4.2.0", "gymnasium": "1.4.0"},
+        },
     }
     return merge(summary, changes)
 
@@ -67,7 +71,9 @@ def write(out: Path, study: Manifest, outcome: Callable[[Cell], dict[str, Any] |
     for cell in study.cells():
         if (found := outcome(cell)) is not None:
             config = cell.group.config | {"seed": cell.seed}
-            names = {name: config[name] for name in ("format_version", "algo", "env", "seed")}
+            names = {"format_version": records.FORMAT_VERSION} | {
+                name: config[name] for name in ("algo", "env", "seed")
+            }
             summary = names | found | {"config_checksum": records.config_checksum(config)}
             folder = out / cell.folder
             folder.mkdir(parents=True, exist_ok=True)

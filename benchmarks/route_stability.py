@@ -22,10 +22,12 @@ def main(folder: Path, datasets: int = 5) -> None:
     env = make_target(read_run_config(folder / records.CONFIG))
     agent = MCWM.load(folder / records.MODEL, device="cpu")
     (obs_size,), (action_size,) = agent.observation_space.shape, agent.action_space.shape
+    units = agent.policy.units
     for seed in range(1, datasets + 1):
-        world = Router(obs_size, action_size, agent.config, Streams(seed))
+        world = Router(obs_size, action_size, agent.config, Streams(seed), units=units)
         world.simulator.load_state_dict(agent._world.simulator.state_dict())
-        world.fit_target(collect_random(env, range(agent.config.initial_steps), seed, agent.device), Phases())
+        rows = collect_random(env, range(agent.config.initial_steps), seed, agent.device, units.dtype)
+        world.fit_target(units.rows_in(rows), Phases())
         risks = ", ".join(f"{name} {risk:.4f}" for name, risk in world.risks.items())
         print(f"dataset {seed}: {world.selected} ({risks}), RMSE ratio {world.rmse_ratio:.1f}", flush=True)
 

@@ -17,7 +17,7 @@ LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 class ActionBounds(nn.Module):
-    """Converts between [-1, 1] and the environment's units."""
+    """Converts between [-1, 1] and the units of `Transitions`."""
 
     centre: Tensor
     radius: Tensor

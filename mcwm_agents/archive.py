@@ -11,7 +11,7 @@ import torch
 from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "mcwm.json"
 # SB3 would load a member ending in .pth as a network.
 STATE = "training_state.pt"
@@ -54,6 +54,18 @@ def read(location: Location, agent: str, device: torch.device) -> tuple[io.Bytes
             )
     except zipfile.BadZipFile as error:
         raise InputError(f"{location} is truncated or is not a saved model ({error})") from error
+
+
+def plain_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
+    """The attributes of one of our agents as the present format has them. No pickle among them is opened."""
+    with zipfile.ZipFile(sb3_zip) as archive:
+        return migrated_attributes(sb3_zip) | json.loads(archive.read("data"))
+
+
+def migrated_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
+    """The attributes that the file's format lacks, with the values that keep its behaviour."""
+    with zipfile.ZipFile(sb3_zip) as archive:
+        return {"scaling": False} if json.loads(archive.read(MANIFEST))["format_version"] == 1 else {}
 
 
 def policy_weights(sb3_zip: io.BytesIO, device: torch.device) -> dict[str, torch.Tensor]:

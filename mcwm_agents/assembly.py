@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from mcwm_agents import pair
+from mcwm_agents import pair, targets, twins
+from mcwm_agents.companions import Companions
 from mcwm_agents.config import BackboneConfig, Precision, SACConfig, without_fixed_options
-from mcwm_agents.datasets import DataSource, load_transitions
+from mcwm_agents.datasets import DataSource, Logged, load_transitions
 from mcwm_agents.errors import InputError
 from mcwm_agents.learner import Learner
 from mcwm_agents.memory import require_networks
+from mcwm_agents.overrides import BUILT_IN, as_attributes, overridden, refuse_changes
 from mcwm_agents.persistence import PersistentAlgorithm
 from mcwm_agents.phases import Phases
 from mcwm_agents.policy import EnsembleSACPolicy
@@ -26,9 +28,10 @@ from mcwm_agents.replay import Replay
 from mcwm_agents.rules import Rules
 from mcwm_agents.settings import parse
 from mcwm_agents.streams import Streams
-from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import Units
 from mcwm_agents.validation import Validator
-from mcwm_agents.violations import ViolationLog, ViolationSignal
+from mcwm_agents.vec_envs import Stepper
+from mcwm_agents.violations import ViolationKey, ViolationLog, ViolationSignal
 
 _DEFAULT = BackboneConfig()
 
@@ -42,11 +45,13 @@ class AssembledAgent(PersistentAlgorithm):
         *("_streams", "_phases", "_learner", "_validator", "_violations", "replay_buffer"),
     )
     _rebuilt: ClassVar[tuple[str, ...]] = (
-        *("config", "actor", "critic", "critic_target", "_dtype", "_eval_env", "_rules", "_violated"),
+        *("config", "actor", "critic", "critic_target", "_dtype", "_rules", "_violated"),
+        *("_companions", "_recipe", "_stepper", "_callback_locals"),
     )
     _kind = "EnsembleSAC"
     _learner_class: ClassVar[type[Learner]] = Learner
 
+    config: BackboneConfig
     policy: EnsembleSACPolicy
     replay_buffer: Replay
     observation_space: gym.spaces.Box
@@ -104,13 +109,13 @@ class AssembledAgent(PersistentAlgorithm):
             raise InputError(f"policy {policy!r} is not supported: use 'MlpPolicy'")
         if seed is not None and not isinstance(seed, int | np.integer):
             raise InputError(f"seed: expected an integer, got {seed!r}")
-        given_eval_env = eval_env
-        env, eval_env = pair.open_target(env, eval_env)
         if env is None and _init_setup_model:
             raise InputError(f"{type(self).__name__} needs an env")
+        self._companions = Companions()
+        self._recipe = env if pair.is_recipe(env) else None
         super().__init__(
             policy,
-            env,  # type: ignore[arg-type]
+            None if env is None else pair.open_target(env),  # type: ignore[arg-type]
             learning_rate,
             action_noise=action_noise,
             stats_window_size=stats_window_size,
@@ -120,20 +125,37 @@ class AssembledAgent(PersistentAlgorithm):
             seed=None if seed is None else int(seed),
             sde_support=False,
         )
-        # Settings live as plain attributes, where SB3 saves them and `load` overrides them.
+        # Settings live as plain attributes too, where SB3 reads and saves them.
         self.__dict__.update(config.model_dump())
-        self.eval_env = given_eval_env if self._env_is_simulator else eval_env
-        self.rules = rules
+        self.eval_env, self.rules = eval_env, rules
         self._root_seed = secrets.randbits(32)
         # Unlike `num_timesteps`, this is never reset, so a second `learn` has no second random phase.
         self._steps = 0
         self._horizon = 1
         self._logged_rows = self._simulator_steps = 0
+        # The steps taken before `env_is_simulator` was last changed that belong to the other domain.
+        self._other_domain_steps = 0
+        # The rows that came from earlier targets, and what the present target and validation env are like.
+        self._earlier_rows = 0
+        self._traits: dict[str, targets.Traits] = {}
         if _init_setup_model:
-            self._setup_model()
-            if target_data is not None:
-                self._add_logged(self._load_rows(target_data, "target_data"))
-            self._check_ready()
+            try:
+                self._setup_model()
+                if target_data is not None:
+                    self._add_logged(target_data)
+                self._check_ready()
+            except BaseException:
+                self._companions.close()
+                pair.close_target(self.env if self._recipe is not None else None)
+                raise
+
+    def close(self) -> None:
+        """Close the envs that the agent opened: twins, and those given as an id or a factory."""
+        try:
+            self._companions.close()
+        finally:
+            pair.close_target(self.env)
+            self.env = None
 
     @classmethod
     def _without_simulator(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,35 +167,60 @@ class AssembledAgent(PersistentAlgorithm):
         return {name: value for name, value in settings.items() if name not in unused}
 
     def _setup_model(self) -> None:
-        settings = {name: getattr(self, name) for name in self.config_class.model_fields}
-        self.config = parse(self.config_class, settings)
-        self.__dict__.update(self.config.model_dump())
-        require_networks(self.config.model_dump(), *self._sizes)
+        attributes = vars(self)
+        # Until `config` is back, an assignment is a plain one.
+        attributes.pop("config", None)
+        if attributes["scaling"] == "auto":
+            attributes["scaling"] = self._scales_by_default()
+        config = parse(self.config_class, {name: attributes[name] for name in self.config_class.model_fields})
+        if (changes := attributes.pop("_changes", None)) is not None:
+            self._stored_config = config
+            config = overridden(config, {k: v for k, v in changes.items() if (k, v) != ("scaling", "auto")})
+            refuse_changes(self._stored_config, config, BUILT_IN, "the saved networks were built with it")
+        require_networks(config.model_dump(), *self._sizes)
+        self._publish(config)
         self._setup_lr_schedule()
-        self._convert_train_freq()
         self._streams = Streams(self._root_seed)
         self.set_random_seed(self.seed)
         self._phases = Phases()
-        self._dtype = resolve_precision(self.config.precision, self.device)
+        self._dtype = resolve_precision(config.precision, self.device)
 
-        self.replay_buffer = self._make_replay()
         self._build_learner()
-        validation = self.config.validation
-        self._validator = None if validation is None else Validator(validation, self.config.restoration)
+        self.replay_buffer = self._make_replay()
+        self._validator = Validator(config.validation, config.restoration)
         self._violations = ViolationLog(self._stats_window_size)
-        self._eval_env: gym.Env | None = None
         if self.env is None:
             self._use_rules(self.rules)
         else:
+            self._stepper = Stepper(self.env)
             self._attach(self.env)
 
+    def _scales_by_default(self) -> bool:
+        """The paper's methods keep to the paper on its own tasks."""
+        return self.env is None or not twins.is_paper_task(self.env)
+
+    def _publish(self, config: BackboneConfig) -> None:
+        frequency = TrainFreq(config.train_freq, TrainFrequencyUnit.STEP)
+        vars(self).update(as_attributes(config.model_dump()), config=config, train_freq=frequency)
+
+    @property
+    def _env_is_simulator(self) -> bool:
+        return getattr(self.config, "env_is_simulator", False)
+
     def _make_replay(self) -> Replay:
-        return Replay(self.buffer_size, self.observation_space, self.action_space, self.device)
+        return Replay(self.buffer_size, self.observation_space, self.action_space, self._units, self.device)
+
+    @property
+    def _units(self) -> Units:
+        return self.policy.units
 
     def _build_learner(self) -> None:
-        spaces = self.observation_space, self.action_space
-        policy = self.policy_class(*spaces, self._streams, self._dtype, **self.policy_kwargs)
+        spaces, scaling = (self.observation_space, self.action_space), self.config.scaling
+        policy = self.policy_class(*spaces, self._streams, self._dtype, scaling=scaling, **self.policy_kwargs)
         assert isinstance(policy, EnsembleSACPolicy)
+        if "policy" in vars(self):
+            # The replay and the world models go on in the units that they have.
+            policy.units = self._units
         self.policy = policy.to(self.device)
         self.actor, self.critic, self.critic_target = policy.actor, policy.critic, policy.critic_target
         self._learner = self._learner_class(
@@ -183,10 +230,32 @@ class AssembledAgent(PersistentAlgorithm):
     def _attach(self, env: VecEnv) -> None:
         """Find whatever belongs with the training environment."""
         self._use_rules(pair.env_rules(env) if self.rules is None else self.rules)
-        if self._validator is not None and self.eval_env is not None:
-            self._eval_env = pair.open_companion(self.eval_env, "eval_env", env)
-        elif self._validator is not None:
-            self._eval_env = pair.target_twin(env, **({"domain": "target"} if self._env_is_simulator else {}))
+        self._find_validation_env(env)
+
+    def _find_validation_env(self, env: VecEnv) -> None:
+        if self.config.validation is None:
+            self._companions.drop_validation()
+        else:
+            self._companions.find_validation(env, self.eval_env, self._recipe, self._env_is_simulator)
+
+    @property
+    def _eval_env(self) -> gym.Env | None:
+        return self._companions.validation
+
+    @property
+    def _simulator(self) -> gym.Env | None:
+        return self._companions.simulator
+
+    @property
+    def _target_rows(self) -> int:
+        """How many rows the present target has given, logged ones included."""
+        return self._logged_rows + self._steps - self._earlier_rows
+
+    def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
+        super().load_replay_buffer(*args, **kwargs)
+        if isinstance(loaded := self.replay_buffer, Replay):
+            self.replay_buffer = self._make_replay().resized(loaded.buffer_size)
+            self.replay_buffer.load_state_dict(loaded.state_dict())
 
     def _use_rules(self, source: object) -> None:
         self._rules = Rules._checked(source, *self._sizes)
@@ -196,16 +265,18 @@ class AssembledAgent(PersistentAlgorithm):
     def _sizes(self) -> tuple[int, int]:
         return gym.spaces.flatdim(self.observation_space), gym.spaces.flatdim(self.action_space)
 
-    def _load_rows(self, source: DataSource, role: str) -> Transitions:
-        return load_transitions(source, role, self.device, self.observation_space, self.action_space)
+    def _load_rows(self, source: DataSource, role: str, violation_key: ViolationKey = False) -> Logged:
+        spaces = self.observation_space, self.action_space
+        return load_transitions(source, role, self.device, self._units.dtype, *spaces, violation_key)
 
-    def _add_logged(self, rows: Transitions) -> None:
+    def _add_logged(self, source: DataSource) -> None:
+        rows, has_signal = self._load_rows(source, "target_data", self.config.violation_key)
         if len(rows) >= self.buffer_size:
             raise InputError(f"target_data has {len(rows):,} rows: raise buffer_size above that")
         if self._env_is_simulator:
             raise InputError("an agent that trains in the simulator takes no target_data")
-        rule = self._rules.violation if self.config.violation_key is None else None
-        if rule is not None and not rows.violation.any():
+        rule = None if self.config.violation_key else self._rules.violation
+        if rule is not None and not has_signal:
             rows.violation.copy_(torch.as_tensor(rule(rows.next_obs.cpu().numpy())).bool())
         self.replay_buffer.add_rows(rows)
         self._logged_rows = len(rows)
@@ -220,19 +291,18 @@ class AssembledAgent(PersistentAlgorithm):
             raise InputError(
                 "this model was saved without its replay buffer: call `load_replay_buffer` first"
             )
+        self._companions.recheck(self.env)
+        self._check_inputs()
+        if self.config.validation is not None:
+            self._companions.require_validation(self.env)
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        pair.check_target(env)
-        super().set_env(pair.guarded(env), force_reset)
-        assert self.env is not None
-        # The old validation env stood for the old target.
-        self.eval_env = None
-        self._attach(self.env)
+    def _check_inputs(self) -> None:
+        """An agent's own part of `_check_ready`."""
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the agent's own streams and its environment. The global generators are left alone."""
         if seed is not None:
-            self.seed = self._root_seed = int(seed)
+            vars(self)["seed"] = self._root_seed = int(seed)
             self._streams.reseed(self._root_seed)
             self.action_space.seed(self._streams.seed("action space"))
             if self.env is not None:

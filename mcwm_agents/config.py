@@ -31,6 +31,11 @@ from mcwm_agents.settings import (
 Activation = Literal["relu", "silu", "tanh", "elu"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
+# In an env without a time limit, this many steps stand for an episode in validation and in a budget.
+UNENDING_STEPS = 1_000
+# The final test, which is played once, goes further.
+MAX_TEST_STEPS = 10_000
+
 
 class NetArch(Section):
     pi: Layers = (256, 256, 256, 256)
@@ -72,7 +77,6 @@ class LearnerConfig(Section):
 class EpisodesConfig(Section):
     episodes: Repeats
     first_seed: Natural
-    max_steps: Count = 10_000
 
     @property
     def seeds(self) -> range:
@@ -82,6 +86,7 @@ class EpisodesConfig(Section):
 class ValidationConfig(EpisodesConfig):
     episodes: Repeats = 5
     first_seed: Natural = 10_000
+    max_steps: Count | None = None
     checkpoints: Count = 8
 
 
@@ -227,7 +232,7 @@ class ProtocolConfig(Section):
 
     initial_steps: Natural = 10_000
     learning_starts: Natural = 2_000
-    violation_key: str | None = None
+    violation_key: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     log_every: Count = 1_000
     validation: ValidationConfig | None = ValidationConfig()
 
@@ -245,6 +250,7 @@ class BackboneConfig(ProtocolConfig):
     policy_kwargs: PolicyConfig = PolicyConfig()
     budget: Count | None = None
     precision: Precision = "auto"
+    scaling: bool | Literal["auto"] = "auto"
     learner: LearnerConfig = LearnerConfig()
     restoration: RestorationConfig | None = None
 
@@ -318,7 +324,7 @@ class MCWMConfig(RoutedModelConfig, MBPOConfig):
 
 
 # Options of SB3's SAC, each with the only value that works here.
-_FIXED_OPTIONS: dict[str, Any] = {
+FIXED_OPTIONS: dict[str, Any] = {
     "replay_buffer_class": None,
     "replay_buffer_kwargs": None,
     "optimize_memory_usage": False,
@@ -331,10 +337,10 @@ _FIXED_OPTIONS: dict[str, Any] = {
 
 
 def without_fixed_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    for name, only in _FIXED_OPTIONS.items():
+    for name, only in FIXED_OPTIONS.items():
         if settings.get(name, only) not in (only, {}):
             raise InputError(f"{name}={settings[name]!r} is not supported: leave it at {only!r}")
-    return {name: value for name, value in settings.items() if name not in _FIXED_OPTIONS}
+    return {name: value for name, value in settings.items() if name not in FIXED_OPTIONS}
 
 
 def entropy_setting(ent_coef: str | float) -> tuple[float, bool]:

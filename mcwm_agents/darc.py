@@ -8,11 +8,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import episode_state, pair
 from mcwm_agents.backbone import EnsembleSAC
-from mcwm_agents.config import DARCConfig
+from mcwm_agents.config import BackboneConfig, DARCConfig
 from mcwm_agents.domain_classifier import DomainClassifier
 from mcwm_agents.episodes import Walk
 from mcwm_agents.memory import require_memory
 from mcwm_agents.policy import EnsembleSACPolicy
+from mcwm_agents.replay import Replay
 from mcwm_agents.transitions import Transitions
 
 
@@ -26,9 +27,10 @@ class DARC(EnsembleSAC):
         initial target rows.
     """
 
+    results_version = 1
     config_class = DARCConfig
     saved: ClassVar = (*EnsembleSAC.saved, "_classifier", "_sim_replay")
-    _rebuilt: ClassVar = (*EnsembleSAC._rebuilt, "_simulator", "_walk")
+    _rebuilt: ClassVar = (*EnsembleSAC._rebuilt, "_walk")
     _kind = "DARC"
     _load_arguments: ClassVar = (*EnsembleSAC._load_arguments, "sim_env")
 
@@ -49,25 +51,42 @@ class DARC(EnsembleSAC):
     def _setup_model(self) -> None:
         super()._setup_model()
         stream = self._streams["classifier"]
-        self._classifier = DomainClassifier(*self._sizes, self.config.classifier, stream, self.device)
+        self._classifier = DomainClassifier(
+            *self._sizes, self.config.classifier, stream, self.device, self._units.scaled
+        )
         self._sim_replay = self._make_replay()
 
     def _attach(self, env: VecEnv) -> None:
         super()._attach(env)
-        self._simulator = pair.find_simulator(self.sim_env, env)
+        self._companions.find_simulator(env, self.sim_env)
         self._walk: Walk | None = None
 
-    def _check_ready(self) -> None:
-        super()._check_ready()
+    def _check_inputs(self) -> None:
         if self._simulator is None:
-            raise pair.missing_simulator("DARC")
+            raise pair.missing_simulator("DARC", self.env)
         if self.config.sim_steps:
             require_memory(f"sim_steps={self.config.sim_steps:,}", self.config.sim_steps, *self._sizes)
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        return ("sim_steps",) if self._simulator_steps else ()
+
+    def _follow_settings(self, old: BackboneConfig) -> None:
+        super()._follow_settings(old)
+        if self._sim_replay.buffer_size != self.buffer_size:
+            self._sim_replay = self._sim_replay.resized(self.buffer_size)
+
+    @property
+    def _replays(self) -> list[Replay]:
+        return [self.replay_buffer, self._sim_replay]
+
+    def _observe(self, unscaled: Transitions) -> None:
+        super()._observe(unscaled)
+        self._classifier.observe(self._units.rows_in(unscaled))
 
     def _fits_at(self, online_step: int) -> bool:
         return online_step >= 1 and not self._simulator_steps
 
-    def _on_step(self) -> None:
+    def _after_step(self) -> None:
         if self._online_step < 1:
             return
         assert self._simulator is not None
@@ -76,6 +95,7 @@ class DARC(EnsembleSAC):
             if initial and not self._simulator_steps:
                 self._sim_replay.add_rows(self._random_simulator_rows(self._simulator, initial))
                 self._simulator_steps = initial
+                self._admit(self._sim_replay, initial)
             if self._walk is None:
                 self._walk = Walk(self._simulator, self._streams.seed(f"simulator from step {self._steps}"))
             stream = self._streams["simulator actions"]
@@ -84,8 +104,12 @@ class DARC(EnsembleSAC):
             else:
                 unit = self._uniform_action(stream)
             action = self.policy.unscale_action(unit)[0]
-            self._sim_replay.add_row(*self._walk.step(action, self._simulator_steps + 1))
+            # If the step fails, the next one starts a new episode.
+            walk, self._walk = self._walk, None
+            self._sim_replay.add_row(*walk.step(action, self._simulator_steps + 1))
+            self._walk = walk
             self._simulator_steps += 1
+            self._admit(self._sim_replay, 1)
 
     def _update(self, real: Transitions) -> None:
         """Target rows train the classifiers and nothing else."""
@@ -106,10 +130,12 @@ class DARC(EnsembleSAC):
         simulator = episode_state.capture(self._walk.env)
         return simulator and state | {"simulator": simulator, "simulator_obs": self._walk.obs.tolist()}
 
-    def _resume_episode(self, state: dict[str, Any]) -> None:
-        super()._resume_episode(state)
+    def _resume_episode(self, state: dict[str, Any]) -> bool:
+        if not super()._resume_episode(state):
+            return False
         if "simulator" in state:
             assert self._simulator is not None
             self._walk = Walk(self._simulator, seed=0)
             episode_state.restore(self._simulator, state["simulator"])
             self._walk.obs = np.array(state["simulator_obs"])
+        return True

@@ -1,44 +1,39 @@
 """An episode in progress as plain data, for the environments whose whole state is known."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
-from stable_baselines3.common.monitor import Monitor
 
+from mcwm_agents import wrappers
 from mcwm_envs.task import Task
 
 # What each known wrapper remembers between steps.
-WRAPPERS: dict[type, tuple[str, ...]] = {
-    Monitor: ("rewards",),
-    OrderEnforcing: (),
-    PassiveEnvChecker: (),
-    TimeLimit: ("_elapsed_steps",),
+REMEMBERED: dict[str, tuple[str, ...]] = {
+    wrappers.MONITOR: ("rewards",),
+    **dict.fromkeys(wrappers.STATELESS, ()),
+    **dict.fromkeys(wrappers.TIME_LIMITS, ("_elapsed_steps",)),
 }
 
 
-def capture(env: gym.Env) -> dict[str, Any] | None:
-    """None unless `env` is a task of the suite. A user's subclass or wrapper may hold more state."""
-    task, wrappers = env.unwrapped, list(_wrappers(env))
+def is_known(env: gym.Env) -> bool:
+    """Whether `env` is a task of the suite. A user's subclass or wrapper may hold more state."""
+    *around, task = wrappers.layers(env)
     ours = isinstance(task, Task) and type(task).__module__.startswith("mcwm_envs.")
-    if not ours or any(type(wrapper) not in WRAPPERS for wrapper in wrappers):
+    return ours and all(wrappers.qualified_name(wrapper) in REMEMBERED for wrapper in around)
+
+
+def capture(env: gym.Env) -> dict[str, Any] | None:
+    if not is_known(env):
         return None
-    assert isinstance(task, Task)
-    remembered = {name: getattr(wrapper, name) for wrapper in wrappers for name in WRAPPERS[type(wrapper)]}
+    *around, task = wrappers.layers(env)
+    remembered = {name: getattr(w, name) for w in around for name in REMEMBERED[wrappers.qualified_name(w)]}
     return {"task": task._snapshot(), "wrappers": remembered}
 
 
 def restore(env: gym.Env, state: dict[str, Any]) -> None:
-    """`env` must have been reset once."""
-    assert isinstance(env.unwrapped, Task)
-    env.unwrapped._restore(state["task"])
-    for wrapper in _wrappers(env):
-        for name in WRAPPERS[type(wrapper)]:
+    """`env` must be known, and have been reset once."""
+    *around, task = wrappers.layers(env)
+    task._restore(state["task"])
+    for wrapper in around:
+        for name in REMEMBERED[wrappers.qualified_name(wrapper)]:
             setattr(wrapper, name, state["wrappers"][name])
-
-
-def _wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

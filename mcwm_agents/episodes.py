@@ -9,17 +9,18 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from mcwm_agents.config import ValidationConfig
-from mcwm_agents.errors import TrainingError
+from mcwm_agents.config import MAX_TEST_STEPS
+from mcwm_agents.errors import EnvOutputError
 from mcwm_agents.transitions import Transitions
 from mcwm_agents.violations import ViolationSignal, add_violation, mean_violations
+from mcwm_agents.wrappers import time_limit
 
 DEFAULT_SIGNAL = ViolationSignal()
 
 
 def require_finite(where: str, step: int, *values: Any) -> None:
     if not all(np.isfinite(value).all() for value in values):
-        raise TrainingError(f"the {where} returned a non-finite observation or reward at step {step:,}")
+        raise EnvOutputError(f"the {where} returned a non-finite observation or reward at step {step:,}")
 
 
 class Walk:
@@ -44,8 +45,10 @@ class Walk:
         return obs, action.ravel(), np.asarray(reward, dtype=float).item(), next_obs, bool(terminated)
 
 
-def collect_random(env: gym.Env, steps: Iterable[int], seed: int, device: torch.device) -> Transitions:
-    """One transition under uniform actions for each of `steps`."""
+def collect_random(
+    env: gym.Env, steps: Iterable[int], seed: int, device: torch.device, dtype: torch.dtype = torch.float32
+) -> Transitions:
+    """One transition under uniform actions for each of `steps`, in the environment's units."""
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
     # Gymnasium would give the environment the very stream that `seed` alone makes.
@@ -55,11 +58,11 @@ def collect_random(env: gym.Env, steps: Iterable[int], seed: int, device: torch.
         for step in steps
     ]
     obs, action, reward, next_obs, terminated = map(np.array, zip(*rows, strict=True))
-    return Transitions.of(obs, action, reward, next_obs, terminated, device=device)
+    return Transitions.of(obs, action, reward, next_obs, terminated, device=device, dtype=dtype)
 
 
-def episode_limit(env: gym.Env, max_steps: int = ValidationConfig().max_steps) -> int:
-    return (env.spec and env.spec.max_episode_steps) or max_steps
+def episode_limit(env: gym.Env, max_steps: int = MAX_TEST_STEPS) -> int:
+    return time_limit(env) or max_steps
 
 
 def evaluate(
@@ -67,7 +70,7 @@ def evaluate(
     env: gym.Env,
     seeds: Iterable[int],
     violated: ViolationSignal = DEFAULT_SIGNAL,
-    max_steps: int = ValidationConfig().max_steps,
+    max_steps: int = MAX_TEST_STEPS,
     after_step: Callable[[bool | None, Mapping[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
     """One episode a seed, and their means. Violations are None where there is no signal.

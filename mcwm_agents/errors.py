@@ -24,13 +24,17 @@ class TrainingError(RuntimeError):
     """Training met values it cannot go on from."""
 
 
+class EnvOutputError(TrainingError):
+    """An env returned such a value. The agent itself is sound."""
+
+
 @contextmanager
 def naming_step(step: int) -> Iterator[None]:
     """For code that knows nothing of the run's steps."""
     try:
         yield
     except TrainingError as error:
-        raise TrainingError(f"after training step {step:,}, {error}") from error
+        raise type(error)(f"after training step {step:,}, {error}") from error
 
 
 def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str] | None = None) -> str:

@@ -11,6 +11,7 @@ from mcwm_agents.models.base import Predictor
 from mcwm_agents.rules import ARGUMENTS, Rules
 from mcwm_agents.transitions import Transitions, joint
 from mcwm_agents.trust import Confidence
+from mcwm_agents.units import Units
 
 RowTest = Callable[[Transitions], Tensor]
 OUTCOMES = ("non_finite", "implausible", "low_weight", "kept")
@@ -25,11 +26,12 @@ class Judges:
     plausible: RowTest | None = None
 
 
-def row_test(rules: Rules, name: str) -> RowTest | None:
+def row_test(rules: Rules, name: str, units: Units) -> RowTest | None:
     """One of a task's NumPy rules, if it has that one, as a test of rows."""
     rule = getattr(rules, name)
 
     def test(rows: Transitions) -> Tensor:
+        rows = units.rows_out(rows)
         verdict = rule(*(getattr(rows, column).cpu().numpy().copy() for column in ARGUMENTS[name]))
         return torch.as_tensor(verdict, device=rows.obs.device).bool()
 

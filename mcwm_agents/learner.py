@@ -53,24 +53,26 @@ class Learner:
         generator: torch.Generator,
     ) -> None:
         self.actor, self.critics, self.target_critics = actor, critics, target_critics
-        self.config = config.learner
-        self.gamma, self.tau = config.gamma, config.tau
         self.generator = generator
         self.updates = 0
-        self.reward_scale = self.scale_class(self.config.reward_scale_rate)
-
-        centre = actor.bounds.centre
-        self.target_entropy = (
-            config.target_entropy
-            if config.target_entropy != "auto"
-            else self.entropy_per_action * len(centre)
-        )
-        alpha, self.learns_alpha = entropy_setting(config.ent_coef)
-        self.log_alpha = nn.Parameter(centre.new_tensor(math.log(alpha)))
+        self.reward_scale = self.scale_class(config.learner.reward_scale_rate)
+        self.log_alpha = nn.Parameter(actor.bounds.centre.new_zeros(()))
+        self.configure(config)
 
         rate = config.learning_rate(1.0) if callable(config.learning_rate) else config.learning_rate
         self.critic_optimiser = Adam(critics.parameters(), rate)
         self.actor_optimiser = Adam([*actor.parameters(), self.log_alpha], rate)
+
+    def configure(self, config: BackboneConfig, ent_coef_before: str | float | None = None) -> None:
+        """Take up the settings. A learned α keeps its value if `ent_coef` is as it was before."""
+        self.config = config.learner
+        self.gamma, self.tau = config.gamma, config.tau
+        self.reward_scale.rate = self.config.reward_scale_rate
+        automatic = self.entropy_per_action * len(self.actor.bounds.centre)
+        self.target_entropy = automatic if config.target_entropy == "auto" else config.target_entropy
+        alpha, self.learns_alpha = entropy_setting(config.ent_coef)
+        if not self.learns_alpha or config.ent_coef != ent_coef_before:
+            self.log_alpha.data.fill_(math.log(alpha))
 
     @property
     def alpha(self) -> Tensor:

@@ -24,47 +24,59 @@ class ModelBased(EnsembleSAC):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._build_models()
+
+    def _build_models(self) -> None:
         self._world = self._make_world()
         self._imagination = Imagination(self.config.imagination.min_weight, self._streams["imagination"])
 
     def _make_world(self) -> DirectWorld:
         return DirectWorld(*self._sizes, self.config, self._streams, self.device, self._dtype)
 
-    def _check_ready(self) -> None:
-        super()._check_ready()
+    def _begin_target(self) -> None:
+        super()._begin_target()
+        self._build_models()
+        self._rollout_due = True
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        return ("split.*", "ensemble.epochs", "ensemble.patience") if self._world.selected else ()
+
+    def _check_inputs(self) -> None:
         if not self._world.selected:
-            self.config.split.sizes(self._initial_rows)
-            if self.buffer_size < self._initial_rows:
-                raise InputError(
-                    f"buffer_size ({self.buffer_size}) is below the {self._initial_rows} initial target rows"
-                )
+            rows = self._rows_for_first_fit
+            self.config.split.sizes(rows)
+            if self.buffer_size < rows:
+                raise InputError(f"buffer_size ({self.buffer_size}) is below the {rows} initial target rows")
         self._rules._check_termination(self.config.termination)
 
     def _fits_at(self, online_step: int) -> bool:
         if not self._world.selected:
-            return online_step >= 0
+            return online_step >= 0 and self._target_rows_at(online_step) >= self._rows_for_first_fit
         return online_step - self._fitted_at >= self.config.refit.every
 
-    def _on_step(self) -> None:
+    def _after_step(self) -> None:
         step = self._online_step
         if self._fits_at(step):
             with naming_step(self._steps):
                 if self._world.selected:
                     self._refit()
                 else:
-                    self._fit(self.replay_buffer.earliest(self._initial_rows))
-        if self._learns_at(step) and (self._rollout_due or step % self.config.imagination.every == 0):
+                    self._fit_units()
+                    self._fit()
+                    self._fitted_at = step if self._earlier_rows else 0
+        due = self._rollout_due or step % self.config.imagination.every == 0
+        if due and self._world.selected and self._learns_at(step):
             self._imagine()
 
-    def _fit(self, target: Transitions) -> None:
-        self._world.fit_target(target, self._phases)
+    def _fit(self) -> None:
+        self._world.fit_target(self.replay_buffer.earliest(self._rows_for_first_fit), self._phases)
 
     def _refit(self) -> None:
         with self._phases.timed("refits"), self._phases.busy("Refitting the world model"):
             errors = self._world.errors(self.replay_buffer.latest(self._online_step - self._fitted_at))
             log_measured(self.logger, "model", {f"fresh_{name}": error for name, error in errors.items()})
             rows = self.replay_buffer.latest(self.config.refit.max_rows)
-            self._world.refit(rows, first_row=self._initial_rows + self._online_step - len(rows))
+            self._world.refit(rows, first_row=self._target_rows - len(rows))
         self._fitted_at = self._online_step
         self._imagination.clear()
         self._rollout_due = True
@@ -80,7 +92,7 @@ class ModelBased(EnsembleSAC):
 
     def _judges(self) -> Judges:
         terminated = (
-            row_test(self._rules, "terminated")
+            row_test(self._rules, "terminated", self._units)
             if self._world.termination is None
             else self._world.termination
         )
@@ -107,4 +119,5 @@ class MBPO(ModelBased):
     It takes the arguments of `EnsembleSAC`, and the sections that concern its model and rollouts.
     """
 
+    results_version = 1
     _kind = "MBPO"

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import pair
@@ -37,9 +36,10 @@ class MCWM(ModelBased):
     :param candidates: factories of further world models to route among, by name.
     """
 
+    results_version = 1
     config_class = MCWMConfig
     saved: ClassVar = (*ModelBased.saved, "_confidence")
-    _rebuilt: ClassVar = (*ModelBased._rebuilt, "_simulator", "_sim_rows", "sim_data")
+    _rebuilt: ClassVar = (*ModelBased._rebuilt, "_sim_rows", "sim_data")
     _kind = "MCWM"
     _load_arguments: ClassVar = (*ModelBased._load_arguments, "sim_env", "sim_data", "candidates")
 
@@ -62,7 +62,7 @@ class MCWM(ModelBased):
         if sim_env is not None and sim_data is not None:
             raise InputError("pass sim_env or sim_data, and not both")
         self.sim_env, self.sim_data, self.candidates = sim_env, sim_data, candidates
-        self._sim_is_logged = False
+        self._sim_is_logged = self._keeps_simulator_model = False
         self._weight_summary: dict[str, float] | None = None
         self._names: tuple[list[str], list[str]] = [], []
         super().__init__(
@@ -70,25 +70,51 @@ class MCWM(ModelBased):
         )
 
     def _setup_model(self) -> None:
-        self._simulator: gym.Env | None = None
         super()._setup_model()
-        self._sim_rows = None if self.sim_data is None else self._load_rows(self.sim_data, "sim_data")
+        self._sim_rows = None if self.sim_data is None else self._load_rows(self.sim_data, "sim_data").rows
         self._sim_is_logged |= self._sim_rows is not None
+
+    def _build_models(self) -> None:
+        super()._build_models()
         self._confidence = None
         if self.config.confidence is not None:
             stream = self._streams["trust"]
             self._confidence = Confidence(*self._sizes, self.config.confidence, stream, self.device)
 
     def _make_world(self) -> Router:
-        return Router(*self._sizes, self.config, self._streams, self.device, self._dtype, self.candidates)
+        return Router(
+            *self._sizes, self.config, self._streams, self.device, self._dtype, self.candidates, self._units
+        )
 
     def _attach(self, env: VecEnv) -> None:
         super()._attach(env)
-        self._simulator = pair.find_simulator(self.sim_env, env)
+        self._companions.find_simulator(env, self.sim_env)
         self._names = pair.coordinate_names(env)
 
-    def _check_ready(self) -> None:
-        super()._check_ready()
+    def _begin_target(self) -> None:
+        old = self._world
+        super()._begin_target()
+        self._world.simulator.load_state_dict(old.simulator.state_dict())
+        self._keeps_simulator_model |= bool(old.selected)
+        self._weight_summary = None
+
+    @property
+    def _needs_simulator(self) -> bool:
+        """On a later target, the simulator's model is fitted again only if a simulator is named."""
+        return not self._keeps_simulator_model or self.sim_env is not None or self._sim_rows is not None
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        own = (
+            "sim_steps",
+            "residual.epochs",
+            "residual.patience",
+            "residual.threshold",
+            "residual.additions.*",
+        )
+        return (*super()._spent_settings(), *own) if self._world.selected else ()
+
+    def _check_inputs(self) -> None:
+        super()._check_inputs()
         config, selected = self.config, self._world.selected
         if selected:
             if config.route not in ("auto", selected):
@@ -96,25 +122,31 @@ class MCWM(ModelBased):
             return
         if self._sim_rows is not None:
             config.refit.require_holdout("the rows of sim_data", len(self._sim_rows))
-        elif self._sim_is_logged:
+        elif not self._needs_simulator:
+            pass
+        elif self._sim_is_logged and self.sim_env is None:
             raise InputError("this agent was given sim_data and has not used it yet: pass it to `load` again")
         elif self._simulator is None:
-            raise pair.missing_simulator("MCWM", " or sim_data (--sim-data)")
+            raise pair.missing_simulator("MCWM", self.env, " or sim_data (--sim-data)")
         else:
             config.refit.require_holdout("sim_steps", config.sim_steps)
             require_memory(f"sim_steps={config.sim_steps:,}", config.sim_steps, *self._sizes)
         # The first fit is in float64.
         self._world.check_library(max(2 * self._initial_rows, min(config.refit.max_rows, self.buffer_size)))
 
-    def _fit(self, target: Transitions) -> None:
-        simulated = self._sim_rows
-        if simulated is None:
-            assert self._simulator is not None
-            with self._phases.timed("simulator_steps"):
-                simulated = self._random_simulator_rows(self._simulator, self.config.sim_steps)
-        self._simulator_steps += len(simulated)
+    def _fit(self) -> None:
         world = self._world
-        world.fit(simulated, target, self._phases)
+        if self._needs_simulator:
+            simulated = self._sim_rows
+            if simulated is None:
+                assert self._simulator is not None
+                with self._phases.timed("simulator_steps"):
+                    simulated = self._random_simulator_rows(self._simulator, self.config.sim_steps)
+            self._simulator_steps += len(simulated)
+            if self._units.cover(simulated):
+                self._validator.doubt()
+            world.fit_simulator(self._units.rows_in(simulated), self._phases)
+        super()._fit()
         self._sim_rows = None
         log_measured(self.logger, "route", world.named_risks())
         log_measured(
@@ -147,8 +179,12 @@ class MCWM(ModelBased):
         super()._imagine()
 
     def _judges(self) -> Judges:
-        plausible = row_test(self._rules, "plausible") if self.config.predicates else None
-        return replace(super()._judges(), violation=row_test(self._rules, "violation"), plausible=plausible)
+        violation, plausible = (
+            row_test(self._rules, name, self._units) for name in ("violation", "plausible")
+        )
+        return replace(
+            super()._judges(), violation=violation, plausible=plausible if self.config.predicates else None
+        )
 
     @property
     def _actor_mixes(self) -> bool:

@@ -12,13 +12,15 @@ from stable_baselines3.common.vec_env import VecEnv
 from mcwm_agents import pair
 from mcwm_agents.backbone import log_measured
 from mcwm_agents.errors import InputError, naming_step
-from mcwm_agents.guard import action_error_ratio
+from mcwm_agents.guard import action_error_ratio, misleads
+from mcwm_agents.imagination import Imagination
 from mcwm_agents.models.base import CandidateFactory, state_rmse
 from mcwm_agents.plus_config import PlusConfig
 from mcwm_agents.policy import NormalisedPolicy
 from mcwm_agents.pretraining import Pretraining
 from mcwm_agents.transitions import Transitions
 from mcwm_agents.violation_budget import AdaptiveCost
+from mcwm_agents.wrappers import time_limit
 
 _DEFAULT = PlusConfig()
 
@@ -38,6 +40,7 @@ class MCWMPlus(Pretraining):
     """
 
     saved: ClassVar = (*Pretraining.saved, "_verdict", "_cost")
+    results_version = 2
     _kind = "MCWMPlus"
     _load_arguments: ClassVar = (*Pretraining._load_arguments, "sim_env", "candidates")
 
@@ -68,6 +71,7 @@ class MCWMPlus(Pretraining):
             raise InputError("pass sim_env or pretrained, and not both")
         self.sim_env, self.candidates = sim_env, candidates
         self._verdict: dict[str, Any] = {}
+        self._has_adapted = False
         self._names: tuple[list[str], list[str]] = [], []
         super().__init__(
             policy,
@@ -96,9 +100,28 @@ class MCWMPlus(Pretraining):
     def _attach(self, env: VecEnv) -> None:
         super()._attach(env)
         self._names = pair.coordinate_names(env)
+        self._has_time_limit = time_limit(env) is not None
 
-    def _check_ready(self) -> None:
-        super()._check_ready()
+    def _begin_target(self) -> None:
+        super()._begin_target()
+        # The guard judges the simulator's policy, which this no longer is.
+        self._has_adapted |= bool(self._world.rounds)
+        self._world.forget_target()
+        self._imagination = Imagination(0.0, self._imagination.generator)
+        self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
+        self._verdict, self._fitted_rows = {}, 0
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        routed = (
+            "guard.*",
+            "residual.epochs",
+            "residual.patience",
+            "residual.threshold",
+            "residual.additions.*",
+        )
+        return (*super()._spent_settings(), *(routed if self._world.rounds else ()))
+
+    def _check_inputs(self) -> None:
         config = self.config
         self._rules._check_termination(config.termination)
         initial = "the rows of target_data" if self._logged_rows else "initial_steps"
@@ -107,6 +130,7 @@ class MCWMPlus(Pretraining):
         config.refit.require_holdout("buffer_size", self.buffer_size)
         if not self._world.selected:
             self._world.check_library(min(config.refit.max_rows, self.buffer_size))
+        super()._check_inputs()
 
     def _setup_learn(
         self,
@@ -124,18 +148,18 @@ class MCWMPlus(Pretraining):
         return True
 
     def _fits_at(self, online_step: int) -> bool:
-        rows = self._initial_rows + online_step
-        return self._refit_due(rows, self._initial_rows) and self._world.routes_at(rows)
+        rows = self._target_rows_at(online_step)
+        return self._refit_due(rows, self._rows_for_first_fit) and self._world.routes_at(rows)
 
     def _count_violation(self, flag: bool | None, done: bool) -> None:
         super()._count_violation(flag, done)
-        self._cost.add(flag, done)
+        self._cost.add(flag, done, None if self._has_time_limit else self._violations.longest)
 
-    def _on_step(self) -> None:
-        rows = self._logged_rows + self._steps
-        if self._refit_due(rows, self._initial_rows):
+    def _after_step(self) -> None:
+        rows = self._target_rows
+        if self._refit_due(rows, self._rows_for_first_fit):
             with naming_step(self._steps):
-                if not self._fitted_rows:
+                if not self._fitted_rows and not self._has_adapted:
                     self._guard()
                 self._refit(rows)
         self._learner.cost = self._cost.value
@@ -148,7 +172,9 @@ class MCWMPlus(Pretraining):
         rows = self.replay_buffer.latest(self.config.refit.max_rows)
         others, model = self.policy.actor.act_in_env(rows.obs, self._streams["guard"]), self._world.simulator
         ratio = action_error_ratio(model, rows, others, model.targets.scale[:-1])
-        self._verdict = {"misleads": not ratio <= self.config.guard.max_error_ratio, "error_ratio": ratio}
+        agreement = self._agreement(rows)
+        verdict = misleads(agreement, self._sim_agreement, ratio, self.config.guard.max_error_ratio)
+        self._verdict = {"misleads": verdict, "agreement": agreement, "error_ratio": ratio}
         log_measured(self.logger, "guard", {name: float(value) for name, value in self._verdict.items()})
         if self._verdict["misleads"]:
             self._build_learner()

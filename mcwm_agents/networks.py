@@ -68,6 +68,10 @@ class Adam(torch.optim.Adam):
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float, weight_decay: float = 0.0) -> None:
         super().__init__(parameters, lr=learning_rate, weight_decay=weight_decay, fused=True)
 
+    def set_rate(self, learning_rate: float) -> None:
+        """A loaded state brings the rate that it was saved with."""
+        self.param_groups[0]["lr"] = learning_rate
+
     def descend(self, loss: Tensor) -> None:
         """One step on `loss`, for those of the parameters that it depends on."""
         (group,) = self.param_groups

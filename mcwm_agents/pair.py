@@ -1,39 +1,48 @@
-"""Opens and checks an agent's environments, and finds what a task of the suite brings with it."""
+"""Opens, checks and closes an agent's environments."""
 
+import inspect
 import warnings
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 import mcwm_envs
+from mcwm_agents import twins, wrappers
 from mcwm_agents.errors import InputError, one_line, unknown
 from mcwm_agents.rules import Rules
+from mcwm_agents.vec_envs import SingleEnv
 from mcwm_envs.rules import TaskRules
-from mcwm_envs.task import Task
 
-EnvSource = gym.Env | VecEnv | str | Callable[[], gym.Env]
-
-# Behind one of these, the agent no longer sees the task's own coordinates.
-TRANSFORMING = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, gym.wrappers.NormalizeReward)
-ONLY_WATCHING = {"Monitor", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"}
+EnvSource = gym.Env | VecEnv | str | Callable[[], gym.Env | VecEnv]
 
 
-class CopiedObservations(gym.Wrapper):
-    """If an env reuses its array, SB3's reset overwrites the last observation before it is stored."""
+class OpenedEnvs:
+    """The envs that an agent opened itself, by role. They are closed at the latest when it is freed."""
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return np.array(obs), reward, terminated, truncated, info
+    def __init__(self) -> None:
+        self._closers: dict[str, Callable[[], Any]] = {}
+
+    def hold(self, role: str, env: gym.Env) -> gym.Env:
+        self.close(role)
+        self._closers[role] = weakref.finalize(self, env.close)
+        return env
+
+    def close(self, *roles: str) -> None:
+        with ExitStack() as stack:
+            for role in self._closers.keys() & (roles or self._closers):
+                stack.callback(self._closers.pop(role))
 
 
-def guarded(env: gym.Env | VecEnv) -> gym.Env | VecEnv:
-    return env if isinstance(env, VecEnv) or isinstance(env.unwrapped, Task) else CopiedObservations(env)
+def is_recipe(source: object) -> bool:
+    """Whether it is an id or a factory, from which envs are opened, and not itself an env."""
+    return isinstance(source, str) or callable(source)
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
@@ -50,32 +59,41 @@ def make_env(env_id: str, **kwargs: Any) -> gym.Env:
         raise InputError(f"cannot make {env_id}: {one_line(error, 400)}") from error
 
 
-def open_env(source: EnvSource, role: str) -> gym.Env:
-    """A single environment from itself, its id or its factory."""
+def _open(source: EnvSource, role: str) -> gym.Env | VecEnv:
     env = make_env(source) if isinstance(source, str) else source() if callable(source) else source
-    if isinstance(env, DummyVecEnv) and env.num_envs == 1:
-        env = env.envs[0]
-    if not isinstance(env, gym.Env):
+    if not isinstance(env, gym.Env | VecEnv):
         raise InputError(f"{role} must be a Gymnasium env, an id or a factory, not {type(env).__name__}")
     return env
 
 
-def open_target(
-    source: EnvSource | None, eval_env: EnvSource | None
-) -> tuple[gym.Env | VecEnv | None, EnvSource | None]:
-    """The checked training env, and the validation env's source: by default the same id or factory."""
-    if source is None:
-        return None, eval_env
-    if eval_env is None and (isinstance(source, str) or callable(source)):
-        eval_env = source
+def open_target(source: EnvSource) -> VecEnv:
+    """The checked training env. One that is opened here closes when its VecEnv is closed or freed."""
+    opened = is_recipe(source)
     if isinstance(source, str):
         # As in SB3, an env made from its id can be recorded.
         with suppress(InputError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
             source = make_env(source, render_mode="rgb_array")
-    env = source if isinstance(source, VecEnv) else open_env(source, "env")
-    check_target(env)
-    return guarded(env), eval_env
+    env = _open(source, "env")
+    with ExitStack() as on_failure:
+        if opened:
+            on_failure.callback(env.close)
+        check_target(env)
+        venv = BaseAlgorithm._wrap_env(env)
+        on_failure.pop_all()
+    if opened:
+        # Tied to the VecEnv and not to the agent, because `get_env` lets it outlive the agent.
+        # A finalizer that held the VecEnv itself would keep it alive, so it holds a shallow copy.
+        held = object.__new__(type(venv))
+        vars(held).update(vars(venv))
+        venv.close = weakref.finalize(venv, held.close)  # type: ignore[method-assign]
+    return venv
+
+
+def close_target(env: VecEnv | None) -> None:
+    """Closes an env that `open_target` opened. A user's own instance is theirs to close."""
+    if env is not None and isinstance(env.close, weakref.finalize):
+        env.close()
 
 
 def check_target(env: gym.Env | VecEnv) -> None:
@@ -108,9 +126,26 @@ def _check_actions(space: gym.spaces.Box) -> None:
         )
 
 
-def open_companion(source: EnvSource, role: str, target: VecEnv) -> gym.Env:
+def open_companion(source: EnvSource, role: str, target: VecEnv, opened: OpenedEnvs) -> gym.Env:
     """An environment that shares the target's spaces and none of its state."""
-    env = open_env(source, role)
+    opened.close(role)
+    found = make_simulator(source) if role == "sim_env" and isinstance(source, str) else _open(source, role)
+    if wrappers.layers(found)[-1] is wrappers.layers(target)[-1]:
+        raise InputError(f"{role} is the training environment itself: pass a separate instance")
+    env = found if isinstance(found, gym.Env) else _single(found)
+    if is_recipe(source):
+        opened.hold(role, env)
+    if isinstance(found, VecEnv):
+        check_target(found)
+    check_companion(env, role, target)
+    return env
+
+
+def _single(venv: VecEnv) -> gym.Env:
+    return venv.envs[0] if type(venv) is DummyVecEnv and venv.num_envs == 1 else SingleEnv(venv)
+
+
+def check_companion(env: gym.Env, role: str, target: gym.Env | VecEnv) -> None:
     ours, theirs = env.observation_space, target.observation_space
     if not isinstance(ours, gym.spaces.Box) or ours.shape != theirs.shape:
         raise InputError(f"{role} observes {_brief(ours)}, but the target {_brief(theirs)}")
@@ -118,10 +153,7 @@ def open_companion(source: EnvSource, role: str, target: VecEnv) -> gym.Env:
         raise InputError(
             f"{role} acts in {one_line(env.action_space)}, but the target in {one_line(target.action_space)}"
         )
-    in_process = target.unwrapped.envs if isinstance(target.unwrapped, DummyVecEnv) else []
-    if any(env.unwrapped is other.unwrapped for other in in_process):
-        raise InputError(f"{role} is the training environment itself: pass a separate instance")
-    return env
+    wrappers.check_statistics(target, env, role)
 
 
 def _brief(space: gym.Space) -> str:
@@ -137,26 +169,26 @@ def _same_bounds(one: gym.Space, other: gym.Space) -> bool:
     return np.allclose([one.low, one.high], [other.low, other.high])
 
 
-def env_rules(target: VecEnv) -> TaskRules | Rules | None:
-    """The environment's own rules, as long as they apply to what the agent sees."""
-    if not target.has_attr("rules") or any(target.env_is_wrapped(kind)[0] for kind in TRANSFORMING):
-        return None
-    rules = target.get_attr("rules")[0]
-    return rules if isinstance(rules, TaskRules | Rules) else None
-
-
-def _is_task(target: VecEnv) -> bool:
-    return isinstance(env_rules(target), TaskRules) and target.has_attr("domain")
-
-
-def find_simulator(source: EnvSource | None, target: VecEnv) -> gym.Env | None:
-    """The simulator that was given, or else the twin of a task of the suite."""
-    if isinstance(source, str):
-        source = make_simulator(source)
-    if source is not None:
-        return open_companion(source, "sim_env", target)
-    spec = _task_spec(target)
-    return None if spec is None else _rebuild(spec, domain="simulator")
+def env_rules(env: gym.Env | VecEnv) -> TaskRules | Rules | None:
+    """The environment's own rules, unless a wrapper around their owner may change what they are about."""
+    layers = wrappers.layers(env)
+    core = layers[-1]
+    found = [inspect.getattr_static(layer, "rules", None) and layer.rules for layer in layers]
+    if isinstance(core, VecEnv) and core.has_attr("rules"):
+        found[-1] = core.get_attr("rules")[0]
+    for depth, rules in enumerate(found):
+        if isinstance(rules, TaskRules | Rules):
+            inner = wrappers.unknown_wrappers(layers[depth]) if layers[depth] is not core else []
+            around = wrappers.unknown_wrappers(env)
+            if len(around) == len(inner):
+                return rules
+            warnings.warn(
+                f"the env's rules are not used, because the wrapper {around[0]} may change their inputs: "
+                "if they still hold, pass rules=env.unwrapped.rules or give the wrapper a `rules` attribute",
+                stacklevel=2,
+            )
+            break
+    return None
 
 
 def make_simulator(env_id: str, **kwargs: Any) -> gym.Env:
@@ -168,34 +200,19 @@ def is_task_id(env_id: str) -> bool:
     return env_id.rpartition(":")[2] in mcwm_envs.SUITE
 
 
-def missing_simulator(agent: str, alternative: str = "") -> InputError:
-    return InputError(
-        f"{agent} needs a simulator: pass sim_env (--sim-env){alternative}. Only a task of the suite brings "
-        "its own, and only if no wrapper changes its observations, actions or rewards"
+def missing_simulator(agent: str, target: VecEnv | None, alternative: str = "") -> InputError:
+    obstacle = twins.obstacle(target, True) if target is not None and twins.is_task(target) else None
+    reason = (
+        f"The task cannot supply its own, because {obstacle}"
+        if obstacle
+        else "Only a task of the suite brings its own"
     )
-
-
-def target_twin(target: VecEnv, **kwargs: Any) -> gym.Env | None:
-    """A second copy of a task of the suite, unless a wrapper may have made it another task."""
-    spec = _task_spec(target)
-    if spec is None or any(wrapper.name not in ONLY_WATCHING for wrapper in spec.additional_wrappers):
-        return None
-    return _rebuild(spec, **kwargs)
-
-
-def _task_spec(target: VecEnv) -> gym.envs.registration.EnvSpec | None:
-    spec = target.get_attr("spec")[0] if _is_task(target) else None
-    # A spec shares its mappings with the caller, who may have changed them since. The task has copies.
-    return spec and replace(spec, kwargs=spec.kwargs | target.get_attr("_ezpickle_kwargs")[0])
-
-
-def _rebuild(spec: gym.envs.registration.EnvSpec, **kwargs: Any) -> gym.Env:
-    return gym.make(replace(spec, additional_wrappers=()), render_mode=None, **kwargs)
+    return InputError(f"{agent} needs a simulator: pass sim_env (--sim-env){alternative}. {reason}")
 
 
 def coordinate_names(target: VecEnv) -> tuple[list[str], list[str]]:
     """Distinct names for the observation's and the action's coordinates."""
-    if _is_task(target):
+    if twins.is_task(target) and not wrappers.unknown_wrappers(target):
         actions = [f"act_{name}" for name in target.get_attr("action_names")[0]]
         return list(target.get_attr("observation_names")[0]), actions
     obs_size, action_size = (gym.spaces.flatdim(s) for s in (target.observation_space, target.action_space))

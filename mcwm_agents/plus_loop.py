@@ -38,7 +38,9 @@ class PlusLoop(EnsembleSAC):
     def _setup_model(self) -> None:
         super()._setup_model()
         config, streams = self.config, self._streams
-        self._world = Rerouter(*self._sizes, config, streams, self.device, self._dtype, self.candidates)
+        self._world = Rerouter(
+            *self._sizes, config, streams, self.device, self._dtype, self.candidates, self._units
+        )
         self._imagination = Imagination(0.0, streams["imagination"])
         self._slow_reward = SlowReward(config.slow_reward, self._sizes[1], self.device)
 
@@ -49,6 +51,16 @@ class PlusLoop(EnsembleSAC):
 
     @abstractmethod
     def _train_world(self, rows: Transitions, first_row: int) -> None: ...
+
+    @property
+    def _replays(self) -> list[Replay]:
+        return [self._replay]
+
+    def _observe(self, unscaled: Transitions) -> None:
+        """The policy's statistics move at each refit instead."""
+
+    def _scales_by_default(self) -> bool:
+        return True
 
     def _refit_due(self, row_count: int, first_at: int) -> bool:
         return row_count >= (self._fitted_rows + self.config.refit.every if self._fitted_rows else first_at)
@@ -67,13 +79,16 @@ class PlusLoop(EnsembleSAC):
 
     @property
     def _termination_rule(self) -> RowTest | None:
-        return None if self.config.termination == "learned" else row_test(self._rules, "terminated")
+        return (
+            None if self.config.termination == "learned" else row_test(self._rules, "terminated", self._units)
+        )
 
     def _imagine(self) -> None:
         config, imagination = self.config.imagination, self._imagination
         if config.share == 0:
             return
-        judges = Judges(self._termination_rule or self._world.termination, row_test(self._rules, "violation"))
+        violation = row_test(self._rules, "violation", self._units)
+        judges = Judges(self._termination_rule or self._world.termination, violation)
         with self._phases.timed("imagination"):
             imagination.keep_latest((config.rounds - 1) * config.rows)
             starts = self._replay.draw(config.rows, imagination.generator).obs

@@ -16,6 +16,7 @@ from mcwm_agents.networks import RunningStandardiser
 from mcwm_agents.plus_config import PlusPolicyConfig
 from mcwm_agents.settings import parse
 from mcwm_agents.streams import Streams
+from mcwm_agents.units import make_units
 
 
 class EnsembleSACPolicy(BasePolicy):
@@ -28,13 +29,15 @@ class EnsembleSACPolicy(BasePolicy):
         action_space: spaces.Box,
         streams: Streams | None = None,
         dtype: torch.dtype = torch.float32,
+        scaling: bool = False,
         **policy_kwargs: Any,
     ) -> None:
         super().__init__(observation_space, action_space, squash_output=True)
         self.config = parse(self.config_class, policy_kwargs)
         streams = streams or Streams(0)
         obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
-        bounds = ActionBounds(action_space.low.ravel(), action_space.high.ravel())
+        self.units = make_units(scaling, obs_size, action_space.low, action_space.high)
+        bounds = ActionBounds(*self.units.action_bounds)
         observe, layer_norm = self._normalisation(obs_size)
         self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype, observe)
         self.critic = Critics(
@@ -47,14 +50,19 @@ class EnsembleSACPolicy(BasePolicy):
 
     def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
         """What observations pass through first, and whether the critics normalise their layers."""
-        return nn.Identity(), False
+        return RunningStandardiser(obs_size) if self.units.scaled else nn.Identity(), False
+
+    def add_observations(self, obs: Tensor) -> None:
+        """The units are fixed early, so the networks also follow where the policy goes later."""
+        if isinstance(self.actor.observe, RunningStandardiser):
+            self.actor.observe.add(obs)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(obs, deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         assert isinstance(observation, Tensor)
-        rows = observation.float().reshape(len(observation), -1)
+        rows = self.units.obs_in(observation.reshape(len(observation), -1))
         return self.actor.act(rows, None if deterministic else self._generator)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
@@ -64,15 +72,19 @@ class EnsembleSACPolicy(BasePolicy):
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         """The deterministic action, which validation and the test use: `predict` without its checks."""
-        row = torch.tensor(
-            np.reshape(obs, (1, -1)), dtype=torch.float32, device=self.actor.bounds.centre.device
-        )
-        return self.unscale_action(self.actor.act(row).cpu().numpy().reshape(self.action_space.shape))
+        return self.unscale_action(self.unit_action(obs))
+
+    def unit_action(self, obs: Any, generator: torch.Generator | None = None) -> np.ndarray:
+        """The action in [-1, 1] for one observation in the environment's units."""
+        units, device = self.units, self.actor.bounds.centre.device
+        row = units.obs_in(torch.tensor(np.reshape(obs, (1, -1)), dtype=units.dtype, device=device))
+        return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
             "observation_space": self.observation_space,
             "action_space": self.action_space,
+            "scaling": self.units.scaled,
             **self.config.model_dump(),
         }
 
@@ -85,7 +97,3 @@ class NormalisedPolicy(EnsembleSACPolicy):
 
     def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
         return RunningStandardiser(obs_size), self.config.layer_norm
-
-    def add_observations(self, obs: Tensor) -> None:
-        assert isinstance(self.actor.observe, RunningStandardiser)
-        self.actor.observe.add(obs)

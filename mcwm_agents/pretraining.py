@@ -1,9 +1,11 @@
 """The simulator phase of MCWMPlus, and taking it over from a file."""
 
+import io
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import VecEnv
@@ -12,11 +14,12 @@ from mcwm_agents import archive, pair
 from mcwm_agents.backbone import log_measured
 from mcwm_agents.episodes import Walk, episode_limit, episode_means
 from mcwm_agents.errors import InputError, TrainingError
+from mcwm_agents.guard import action_agreement
 from mcwm_agents.plus_loop import PlusLoop
 from mcwm_agents.replay import Replay
 from mcwm_agents.state import restore
 from mcwm_agents.transitions import Transitions
-from mcwm_agents.violations import add_violation
+from mcwm_agents.violations import CostCheck, add_violation
 
 
 class Pretraining(PlusLoop):
@@ -29,16 +32,19 @@ class Pretraining(PlusLoop):
         "_sim_episodes",
         "_pretrained",
         "_shapes",
+        "_sim_agreement",
+        "_sim_cost_check",
     )
-    _rebuilt: ClassVar = (*PlusLoop._rebuilt, "_simulator")
 
     sim_env: pair.EnvSource | None
 
     def _setup_model(self) -> None:
-        self._simulator: gym.Env | None = None
         super()._setup_model()
         self._sim_replay = self._make_replay()
         self._simulator_steps, self._pretrained = 0, False
+        # The guard's measure in the simulator itself. A file that lacks it is given the benefit of the doubt.
+        self._sim_agreement = math.inf
+        self._sim_cost_check = CostCheck()
         self._sim_episodes: list[dict[str, Any]] = []
         # What an agent must share with this one to take over its networks.
         self._shapes = {
@@ -53,16 +59,26 @@ class Pretraining(PlusLoop):
 
     def _attach(self, env: VecEnv) -> None:
         super()._attach(env)
-        self._simulator = pair.find_simulator(self.sim_env, env)
+        self._companions.find_simulator(env, self.sim_env)
 
-    def _check_ready(self) -> None:
-        super()._check_ready()
+    def _scales_by_default(self) -> bool:
+        """Networks that are taken over from a file keep the units that they were trained in."""
+        if (path := vars(self)["pretrained"]) is None:
+            return super()._scales_by_default()
+        return bool(archive.plain_attributes(self._read_pretrained(path)[0])["scaling"])
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        if self._pretrained:
+            return "sim_*steps", "pretrained"
+        return ("sim_random_steps",) if self._fitted_rows else ()
+
+    def _check_inputs(self) -> None:
         if self._pretrained:
             return
         if self.config.pretrained is not None:
             self._take_over(self.config.pretrained)
         elif self._simulator is None:
-            raise pair.missing_simulator("MCWMPlus", " or pretrained (--pretrained)")
+            raise pair.missing_simulator("MCWMPlus", self.env, " or pretrained (--pretrained)")
 
     @property
     def _replay(self) -> Replay:
@@ -98,7 +114,15 @@ class Pretraining(PlusLoop):
                 self._learn_in_simulator()
             except TrainingError as error:
                 raise TrainingError(f"at simulator step {step + 1:,}, {error}") from error
+        self._sim_agreement = self._agreement(self._sim_replay.latest(self.config.ensemble.recent_rows))
         self._leave_simulator()
+
+    def _agreement(self, rows: Transitions) -> float:
+        model, draw = (
+            self._world.simulator,
+            partial(self.policy.actor.act_in_env, generator=self._streams["guard"]),
+        )
+        return action_agreement(model, rows, draw, model.targets.scale[:-1])
 
     def _step_simulator(self, walk: Walk, episode: dict[str, Any]) -> bool:
         """Returns whether the episode is over."""
@@ -112,7 +136,9 @@ class Pretraining(PlusLoop):
             _, _, reward, next_obs, _ = row
             flag = self._violated(walk.info, next_obs)
             self._sim_replay.add_row(*row, bool(flag))
+            self._admit(self._sim_replay, 1)
         self._simulator_steps += 1
+        self._sim_cost_check.add(walk.info, self.config.violation_key, self._simulator_steps, acts)
         episode["return"] += reward
         episode["violations"] = add_violation(episode["violations"], flag)
         episode["length"] += 1
@@ -125,6 +151,7 @@ class Pretraining(PlusLoop):
         config, step = self.config, self._simulator_steps
         if self._refit_due(step, config.sim_random_steps):
             if not self._fitted_rows:
+                self._fit_units()
                 self._slow_reward.decide(self._sim_replay.latest(config.refit.max_rows))
             self._refit(step)
         if self._fitted_rows:
@@ -148,28 +175,42 @@ class Pretraining(PlusLoop):
         """No simulator row, real or imagined, enters an update from here on."""
         self._pretrained, self._fitted_rows = True, 0
         self._sim_replay = self._make_replay()
+        self._admit(self.replay_buffer, self._logged_rows)
         self._imagination.clear()
         self._imagination.totals = dict.fromkeys(self._imagination.totals, 0)
         # The target phase then goes the same whether this agent was pretrained here or from a file.
         self._streams.reseed(self._root_seed)
 
-    def _take_over(self, path: str) -> None:
+    def _read_pretrained(self, path: str) -> tuple[io.BytesIO, dict[str, Any]]:
         try:
-            sb3_zip, state = archive.read(path, self._kind, self.device)
+            return archive.read(path, self._kind, self.device)
         except OSError as error:
             raise InputError(f"pretrained: cannot read {path}: {error.strerror}") from error
+
+    def _take_over(self, path: str) -> None:
+        sb3_zip, state = self._read_pretrained(path)
+        stored = archive.plain_attributes(sb3_zip)
         if not state["_pretrained"] or state["_target_steps"]:
             raise InputError(
                 f"pretrained: {path} was not saved between `pretrain` and the first target step, "
                 "as a run's pretrained.zip is"
             )
-        for name, ours in self._shapes.items():
-            if (theirs := state["_shapes"][name]) != ours:
+        shapes = state["_shapes"] | {"scaling": stored["scaling"]}
+        for name, ours in (self._shapes | {"scaling": self.config.scaling}).items():
+            if (theirs := shapes[name]) != ours:
                 raise InputError(f"pretrained: {name} is {theirs} in {path}, and {ours} here")
         self.policy.load_state_dict(archive.policy_weights(sb3_zip, self.device))
         restore(self._world, {name: state["_world"][name] for name in ("simulator", "termination")})
-        carried = ("_learner", "_slow_reward", "_simulator_steps", "_sim_episodes")
-        restore(self, {name: state[name] for name in carried})
+        carried = (
+            "_learner",
+            "_slow_reward",
+            "_simulator_steps",
+            "_sim_episodes",
+            "_sim_agreement",
+            "_sim_cost_check",
+        )
+        restore(self, {name: state.get(name) for name in carried})
+        self._learner.configure(self.config, stored["ent_coef"])
         self._leave_simulator()
 
     def _saved_state(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """SB3's replay buffer with a violation flag, read through the agent's own random streams."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,36 +9,64 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from mcwm_agents.memory import require_memory
 from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import Units
 
 COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "violations")
 
 
 class Replay(ReplayBuffer):
-    """Like SB3's, it stores actions in [-1, 1]. Its `Transitions` are in the environment's units."""
+    """It stores rows as SB3's does, with actions in [-1, 1], and hands them out in the agent's units."""
+
+    # If set, only this many of the newest rows are handed out. The others come from an earlier target.
+    current_rows: int | None = None
 
     def __init__(
-        self, size: int, observation_space: spaces.Box, action_space: spaces.Box, device: torch.device
+        self,
+        size: int,
+        observation_space: spaces.Box,
+        action_space: spaces.Box,
+        units: Units,
+        device: torch.device,
     ) -> None:
         obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
-        require_memory(f"buffer_size={size:,}", size, obs_size, action_size)
-        # Every network reads flat float32 rows, so more would only take memory.
-        super().__init__(size, spaces.Box(-np.inf, np.inf, (obs_size,)), action_space, device)
+        # Float32 would round away the movement of a coordinate that has a large offset.
+        wide = units.scaled and not np.can_cast(observation_space.dtype, np.float32)
+        require_memory(f"buffer_size={size:,}", size, obs_size, action_size, 2 * obs_size * wide)
+        flat = spaces.Box(-np.inf, np.inf, (obs_size,), np.float64 if wide else np.float32)
+        super().__init__(size, flat, action_space, device)
         self.violations = np.zeros_like(self.rewards)
-        self._centre = ((action_space.high + action_space.low) / 2).ravel()
-        self._radius = ((action_space.high - action_space.low) / 2).ravel()
+        self.units = units
+        low, high = (b.astype(float) if units.scaled else b for b in (action_space.low, action_space.high))
+        self._centre, self._radius = ((high + low) / 2).ravel(), ((high - low) / 2).ravel()
+
+    @property
+    def usable(self) -> int:
+        return self.size() if self.current_rows is None else min(self.current_rows, self.size())
 
     def add(self, obs: np.ndarray, next_obs: np.ndarray, *args: Any, **kwargs: Any) -> None:
         self.violations[self.pos] = 0
         super().add(np.reshape(obs, (1, -1)), np.reshape(next_obs, (1, -1)), *args, **kwargs)
+        if self.current_rows is not None:
+            self.current_rows += 1
+
+    def resized(self, size: int) -> "Replay":
+        """A buffer of that size with the newest rows of this one."""
+        spaces_ = cast(tuple[spaces.Box, spaces.Box], (self.observation_space, self.action_space))
+        other = Replay(size, *spaces_, self.units, self.device)
+        other.load_state_dict(self.state_dict())
+        other.current_rows = self.current_rows
+        return other
 
     def flag_last_row(self) -> None:
         self.violations[self.pos - 1] = 1
 
     def add_row(self, *columns: Any) -> None:
         """One transition, in the order of `Transitions.of`."""
-        self.add_rows(Transitions.of(*(np.array([value]) for value in columns)))  # type: ignore[arg-type]
+        arrays: list[Any] = [np.array([value]) for value in columns]
+        self.add_rows(Transitions.of(*arrays, dtype=self.units.dtype))  # type: ignore[misc]
 
     def add_rows(self, rows: Transitions) -> None:
+        """`rows` are in the environment's units."""
         rows, end = rows[-self.buffer_size :], self.pos + len(rows)
         index = np.arange(end - len(rows), end) % self.buffer_size
         unit = (rows.action.cpu().numpy() - self._centre) / np.where(self._radius > 0, self._radius, 1)
@@ -55,24 +83,35 @@ class Replay(ReplayBuffer):
 
     def draw(self, rows: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, with replacement."""
-        return self._rows(torch.randint(self.size(), (rows,), generator=generator).numpy())
+        return self._rows(self._placed(torch.randint(self.usable, (rows,), generator=generator)))
 
     def draw_with_previous(self, rows: int, generator: torch.Generator) -> tuple[Transitions, Transitions]:
         """As `draw`, and the row stored before each. That one may belong to another episode."""
-        index = torch.randint(self.size(), (rows,), generator=generator).numpy()
+        index = self._placed(torch.randint(self.usable, (rows,), generator=generator))
         return self._rows(index), self._rows(index - 1)
 
     def subset(self, at_most: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, without replacement."""
-        return self._rows(torch.randperm(self.size(), generator=generator)[:at_most].numpy())
+        return self._rows(self._placed(torch.randperm(self.usable, generator=generator)[:at_most]))
 
     def latest(self, at_most: int) -> Transitions:
-        return self._rows(np.arange(self.pos - min(at_most, self.size()), self.pos) % self.buffer_size)
+        return self.units.rows_in(self.latest_unscaled(at_most))
+
+    def latest_unscaled(self, at_most: int) -> Transitions:
+        return self._unscaled(np.arange(self.pos - min(at_most, self.usable), self.pos) % self.buffer_size)
 
     def earliest(self, at_most: int) -> Transitions:
-        return self._rows((self.pos - self.size() + np.arange(min(at_most, self.size()))) % self.buffer_size)
+        return self._rows((self.pos - self.usable + np.arange(min(at_most, self.usable))) % self.buffer_size)
+
+    def _placed(self, numbers: torch.Tensor) -> np.ndarray:
+        """Where the usable rows with these numbers are stored."""
+        first = 0 if self.usable == self.size() else self.pos - self.usable
+        return (first + numbers.numpy()) % self.buffer_size
 
     def _rows(self, index: np.ndarray) -> Transitions:
+        return self.units.rows_in(self._unscaled(index))
+
+    def _unscaled(self, index: np.ndarray) -> Transitions:
         return Transitions.of(
             self.observations[index, 0],
             self._centre + self._radius * self.actions[index, 0],
@@ -81,6 +120,7 @@ class Replay(ReplayBuffer):
             self.dones[index, 0] * (1 - self.timeouts[index, 0]),
             self.violations[index, 0],
             self.device,
+            self.units.dtype,
         )
 
     def state_dict(self) -> dict[str, Any]:

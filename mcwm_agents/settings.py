@@ -1,6 +1,6 @@
 """The types that settings are declared with, and their validation into one-line errors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
 import numpy as np
@@ -65,3 +65,24 @@ def parse(section: type[S], values: Mapping[str, Any]) -> S:
     else:
         message = f"{error['msg'][0].lower()}{error['msg'][1:]}, got {one_line(repr(error['input']))}"
     raise InputError(f"{'.'.join(path)}: {message}" if path else message)
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        yield from (
+            leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
+        )
+
+
+def nested(name: str, value: Any) -> dict[str, Any]:
+    """`a.b` as `{"a": {"b": value}}`."""
+    first, dot, rest = name.partition(".")
+    return {first: nested(rest, value) if dot else value}

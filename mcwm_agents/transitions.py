@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Transitions:
-    """Float32 tensors with one row a transition. Actions and rewards are in the environment's units.
+    """Tensors with one row a transition. Components get them as float32, in the agent's `Units`.
 
     `terminated` and `violation` are 0 or 1; a time limit is not a termination.
     """
@@ -32,13 +32,12 @@ class Transitions:
         terminated: Any = None,
         violation: Any = None,
         device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
     ) -> Self:
         """Rows of weight 1 from arrays. A flag left out is 0."""
         zeros = torch.zeros(len(obs))
         columns = (obs, action, reward, next_obs, terminated, violation, zeros + 1)
-        return cls(
-            *(torch.as_tensor(zeros if c is None else c, dtype=torch.float32, device=device) for c in columns)
-        )
+        return cls(*(torch.as_tensor(zeros if c is None else c, dtype=dtype, device=device) for c in columns))
 
     @classmethod
     def join(cls, *parts: Self) -> Self:

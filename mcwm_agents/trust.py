@@ -60,6 +60,7 @@ class Confidence:
         if self.rounds == 0:
             self.inputs.fit(inputs)
         self.rounds += 1
+        self.optimiser.set_rate(self.config.learning_rate)
         total = 0.0
         for batch in torch.randint(
             len(rows), (self.config.steps, self.config.batch_size), generator=self.generator

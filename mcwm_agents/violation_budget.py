@@ -2,30 +2,44 @@
 
 import math
 
+from mcwm_agents.config import UNENDING_STEPS
 from mcwm_agents.plus_config import AdaptiveCostConfig
 
 
 class AdaptiveCost:
-    saved = ("log_change", "violations", "steps")
+    saved = ("log_change", "violations", "steps", "follows_each_step")
 
     def __init__(self, budget: float | None, config: AdaptiveCostConfig) -> None:
         self.budget, self.config = budget, config
         self.log_change = 0.0
         self.violations = self.steps = 0
+        self.follows_each_step = False
 
     @property
     def value(self) -> float:
-        return 0.0 if self.budget is None else self.config.initial * math.exp(self.log_change)
+        if self.budget is None:
+            return 0.0
+        return self.config.initial * math.exp(self._moved() if self.follows_each_step else self.log_change)
 
-    def add(self, violated: bool | None, ended: bool) -> None:
+    def add(self, violated: bool | None, ended: bool, longest: int | None = None) -> None:
+        """`longest` is for an env without a time limit: the longest episode that has ended in it, or 0.
+
+        There, a stretch that outlasts both that and `UNENDING_STEPS` counts as an episode.
+        """
         self.violations += bool(violated)
         self.steps += 1
-        if not ended:
-            return
-        if self.budget is not None:
-            config = self.config
-            # Capped, as one bad episode can hold hundreds. By length, so short ones move it no faster.
-            excess = min((self.violations - self.budget) / max(self.budget, 1), 1)
-            lowest, highest = (math.log(bound / config.initial) for bound in (config.lowest, config.highest))
-            self.log_change = min(max(self.log_change + config.rate * self.steps * excess, lowest), highest)
-        self.violations = self.steps = 0
+        # With no end in sight, λ does not wait for one.
+        self.follows_each_step = longest == 0
+        if ended or (longest is not None and self.steps >= max(longest, UNENDING_STEPS)):
+            self.log_change = self._moved()
+            self.violations = self.steps = 0
+
+    def _moved(self) -> float:
+        """The change of log λ if the episode ended now."""
+        if self.budget is None:
+            return self.log_change
+        config = self.config
+        # Capped, as one bad episode can hold hundreds. By length, so short ones move it no faster.
+        excess = min((self.violations - self.budget) / max(self.budget, 1), 1)
+        lowest, highest = (math.log(bound / config.initial) for bound in (config.lowest, config.highest))
+        return min(max(self.log_change + config.rate * self.steps * excess, lowest), highest)

@@ -15,19 +15,26 @@ from mcwm_agents.models.base import CandidateFactory
 from mcwm_agents.models.routed import Router
 from mcwm_agents.phases import Phases
 from mcwm_agents.precision import resolve_precision
-from mcwm_agents.settings import parse
+from mcwm_agents.settings import leaves, parse
 from mcwm_agents.streams import Streams
+from mcwm_agents.transitions import joint
+from mcwm_agents.units import StandardUnits, Units, make_units
 
 
 class _Config(RoutedModelConfig):
     precision: Precision = "auto"
+    scaling: bool = True
+
+
+# These belong to an agent's loop, and would do nothing here.
+_UNUSED = ("termination", "termination_head", "refit.every", "refit.max_rows")
 
 
 class RoutedWorldModel:
     """Fits a corrected simulator and a direct model, and predicts with the one of lower calibration risk.
 
     :param candidates: factories of further models to route among, by name.
-    :param settings: `route`, `precision`, and the sections `split`, `ensemble` and `residual`, as for `MCWM`.
+    :param settings: `route`, `precision`, `scaling`, and the sections `split`, `ensemble` and `residual`.
     """
 
     def __init__(
@@ -38,6 +45,8 @@ class RoutedWorldModel:
         candidates: Mapping[str, CandidateFactory] | None = None,
         **settings: Any,
     ) -> None:
+        if unused := [name for name, _ in leaves(settings) if name.startswith(_UNUSED)]:
+            raise InputError(f"RoutedWorldModel does not use {unused[0]}: leave it out")
         # Nothing here predicts termination, so no head is fitted.
         self._config = parse(_Config, settings | {"termination": "rule"})
         self._seed, self._device, self._candidates = seed, torch.device(device), candidates
@@ -47,8 +56,9 @@ class RoutedWorldModel:
     def fit(self, sim_data: DataSource, target_data: DataSource, progress_bar: bool = False) -> Self:
         """Start afresh on two sets of logged transitions, each an `.npz` file or a mapping of arrays."""
         config, device = self._config, self._device
-        simulated = load_transitions(sim_data, "sim_data", device)
-        target = load_transitions(target_data, "target_data", device)
+        row_type = (StandardUnits if config.scaling else Units).dtype
+        simulated = load_transitions(sim_data, "sim_data", device, row_type).rows
+        target = load_transitions(target_data, "target_data", device, row_type).rows
         sim_sizes, sizes = ((rows.obs.shape[1], rows.action.shape[1]) for rows in (simulated, target))
         if sim_sizes != sizes:
             raise InputError(
@@ -59,12 +69,17 @@ class RoutedWorldModel:
         require_networks(config.model_dump(), *sizes)
 
         dtype = resolve_precision(config.precision, device)
-        router = Router(*sizes, config, Streams(self._seed), device, dtype, self._candidates)
+        actions = torch.cat([simulated.action, target.action]).cpu().numpy()
+        units = make_units(config.scaling, sizes[0], actions.min(0), actions.max(0)).to(device)
+        units.fit(target)
+        units.cover(simulated)
+        router = Router(*sizes, config, Streams(self._seed), device, dtype, self._candidates, units)
         router.check_library(len(target))
         phases = Phases()
         phases.show_bars = progress_bar
-        router.fit(simulated, target, phases)
-        self._fitted, self._sizes = router, sizes
+        router.fit_simulator(units.rows_in(simulated), phases)
+        router.fit_target(units.rows_in(target), phases)
+        self._fitted, self._sizes, self._units = router, sizes, units
         return self
 
     @property
@@ -85,9 +100,10 @@ class RoutedWorldModel:
 
     def predict(self, obs: ArrayLike, action: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean next observation and reward, for one row or a batch."""
-        router = self._router
+        router, units = self._router, self._units
         states, actions = (
-            torch.tensor(np.array(part, dtype=np.float32), device=self._device) for part in (obs, action)
+            torch.tensor(np.array(part, dtype=float), dtype=units.dtype, device=self._device)
+            for part in (obs, action)
         )
         batch = states.shape[:-1]
         if (states.shape, actions.shape) != tuple((*batch, size) for size in self._sizes):
@@ -95,10 +111,14 @@ class RoutedWorldModel:
                 f"expected rows of {self._sizes[0]} observation and {self._sizes[1]} action values, "
                 f"got shapes {tuple(states.shape)} and {tuple(actions.shape)}"
             )
-        next_obs, reward, _ = router.predict(
-            states.reshape(-1, self._sizes[0]), actions.reshape(-1, self._sizes[1])
-        )
-        return next_obs.reshape(states.shape).cpu().numpy(), reward.reshape(batch).cpu().numpy()
+        start = states.reshape(-1, self._sizes[0])
+        scaled = units.obs_in(start)
+        next_obs, reward, _ = router.predict(scaled, units.action_in(actions.reshape(-1, self._sizes[1])))
+        # As a change, so that a coordinate which was constant in the data keeps the value that it is given.
+        change = units.change_out(joint(next_obs - scaled, reward))
+        return (start + change[:, :-1]).reshape(states.shape).cpu().numpy(), change[:, -1].reshape(
+            batch
+        ).cpu().numpy()
 
     def equations(
         self, obs_names: Sequence[str] | None = None, action_names: Sequence[str] | None = None

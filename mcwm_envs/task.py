@@ -43,6 +43,8 @@ class Preset:
 class Task(MujocoEnv, EzPickle):
     """List this before the stock class among a body's bases."""
 
+    # Raised by hand, on a task's own class, whenever its steps are meant to change.
+    results_version: ClassVar[int] = 1
     action_names: ClassVar[tuple[str, ...]]
     stock_names: ClassVar[tuple[str, ...]]
     position_names: ClassVar[tuple[str, ...]] = ("x",)

@@ -14,3 +14,4 @@ settings.load_profile("repeatable")
 @pytest.fixture
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    return tmp_path

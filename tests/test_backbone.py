@@ -13,7 +13,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
-from toys import HORIZON, Recorder, Slider, generator, same, tiny_mcwm, tiny_sac, whole_state
+from toys import HORIZON, Recorder, Slider, generator, same, stored, tiny_mcwm, tiny_sac, whole_state
 
 from mcwm_agents import MCWM, EnsembleSAC
 from mcwm_agents.errors import InputError, TrainingError
@@ -85,9 +85,9 @@ def test_a_callback_can_stop_training_and_no_step_is_lost(make, stop_at):
     model.learn(100, EachStep(lambda model: model.num_timesteps != stop_at))
     assert model.access["target_train"] == len(env.history) == stop_at
     model.learn(100 - stop_at, reset_num_timesteps=False)
-    rows = model.replay_buffer.latest(100)
-    stored = torch.stack([rows.obs[:, 0], rows.action[:, 0], rows.reward, rows.next_obs[:, 0]], dim=1)
-    np.testing.assert_allclose(stored, env.history, atol=1e-6)
+    rows = stored(model, 100)
+    columns = torch.stack([rows.obs[:, 0], rows.action[:, 0], rows.reward, rows.next_obs[:, 0]], dim=1)
+    np.testing.assert_allclose(columns, env.history, atol=1e-6)
 
 
 def test_sb3s_own_callbacks_and_helpers_work_from_the_first_step(tmp_path):
@@ -105,7 +105,7 @@ def test_replay_holds_unit_actions_and_bootstraps_through_a_time_limit():
     np.testing.assert_allclose(model.replay_buffer.actions[:200, 0, 0], (actions - 1) / 2, atol=1e-6)
     assert actions.min() < -0.9 and actions.max() > 2.9
 
-    rows = model.replay_buffer.latest(200)
+    rows = stored(model, 200)
     np.testing.assert_allclose(rows.next_obs[:, 0], after, atol=1e-6)
     np.testing.assert_array_equal(rows.terminated, np.abs(after) > 1.9)
     np.testing.assert_array_equal(rows.violation, after > 0.5)
@@ -114,7 +114,7 @@ def test_replay_holds_unit_actions_and_bootstraps_through_a_time_limit():
 
 def test_a_full_replay_keeps_the_newest_rows_in_order():
     env = Slider()
-    replay = tiny_sac(env, buffer_size=32).learn(75).replay_buffer
+    replay = tiny_sac(env, buffer_size=32, scaling=False).learn(75).replay_buffer
     rewards = [reward for _, _, reward, _ in env.history]
     np.testing.assert_allclose(replay.latest(99).reward, rewards[-32:], atol=1e-6)
     np.testing.assert_allclose(replay.earliest(3).reward, rewards[-32:-29], atol=1e-6)

@@ -127,8 +127,8 @@ def test_a_method_without_routing_on_an_env_without_violations(capsys):
 def test_a_run_that_fails_keeps_its_real_steps(capsys):
     assert main(["train", *TOY, "--env-kwargs", "nan_at:90", "--run-dir", "r", *tiny()]) == 1
     error = capsys.readouterr().err
-    assert "at step 90" in error and "checkpoint of step 79 is kept" in error
-    assert MCWM.load("r/checkpoint.zip").replay_buffer.size() == 79
+    assert "at step 90" in error and "checkpoint of step 89 is kept" in error
+    assert MCWM.load("r/checkpoint.zip").replay_buffer.size() == 89
     assert MCWM.load("r/unfinished.zip").replay_buffer.size() == 89
     assert not Path("r/summary.json").exists()
 
@@ -198,19 +198,18 @@ def test_evaluate_refuses_bad_input(arguments, message, capsys):
 
 def test_a_config_from_a_later_release_is_refused(run, capsys):
     config = YAML().load(run[0] / "config.yml")
-    config["format_version"] = 2
+    config["format_version"] = 99
     YAML().dump(config, Path("newer.yml"))
     assert main(["train", "--conf-file", "newer.yml"]) == 2
-    assert "format version 2" in capsys.readouterr().err
+    assert "format version 99" in capsys.readouterr().err
 
 
-def test_the_fingerprint_follows_training_code_alone(tmp_path):
-    learner, console = tmp_path / "mcwm_agents/learner.py", tmp_path / "mcwm_agents/zoo/console.py"
-    console.parent.mkdir(parents=True)
+def test_the_fingerprint_covers_all_the_source(tmp_path):
+    learner, deep = tmp_path / "mcwm_agents/learner.py", tmp_path / "mcwm_agents/a/b/c.py"
+    deep.parent.mkdir(parents=True)
     learner.write_bytes(b"a = 1\n")
     original = fingerprint(tmp_path)
-    console.write_text("print()")
     learner.write_bytes(b"a = 1\r\n")
     assert fingerprint(tmp_path) == original
-    learner.write_bytes(b"a = 2\n")
+    deep.write_text("print()")
     assert fingerprint(tmp_path) != original

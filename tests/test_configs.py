@@ -27,7 +27,8 @@ def from_file(tmp_path, content, *arguments):
 @pytest.mark.parametrize("task", mcwm_envs.TASKS)
 def test_the_packaged_config_is_the_bare_constructor(algo, task):
     agent, _ = build_agent(resolve("--algo", algo, "--env", task))
-    assert agent.config == type(agent)("MlpPolicy", task).config
+    # The limit does nothing on a task that has its own, and a run spells it out.
+    assert agent.config == type(agent)("MlpPolicy", task, validation={"max_steps": 10_000}).config
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

@@ -64,7 +64,7 @@ def test_darcs_correction_is_the_known_log_ratio(noise, shrink):
 
 def test_darc_trains_on_simulator_rows_alone_and_corrects_them_after_the_warm_up():
     target, simulator = Slider(), slider_simulator()
-    model, batches = tiny_darc(target, sim_env=simulator), []
+    model, batches = tiny_darc(target, sim_env=simulator, scaling=False), []
     model._classifier.correction = lambda rows: torch.full((len(rows),), 100.0)
     model._step_learner = lambda batch, _, step=model._step_learner: (
         batches.append(batch),

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from mcwm_agents.config import DARCConfig, FitConfig, MCWMConfig, SACConfig
 from mcwm_agents.plus_config import PlusConfig
-from mcwm_agents.zoo.notation import leaves
+from mcwm_agents.settings import leaves
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -74,7 +74,7 @@ def test_the_wheel_runs_with_its_packaged_configs(tmp_path):
     wheel = subprocess.check_output([sys.executable, "-c", build], cwd=source, text=True).split()[-1]
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
-    configs = {path.relative_to(ROOT) for path in ROOT.glob("zoo_configs/**/*.yml")}
+    configs = {path.relative_to(ROOT) for path in ROOT.glob("[mz]*_*/**/*.yml")}
     assert {path.relative_to("site") for path in Path("site").rglob("*.yml")} == configs
 
     code = "import zoo_configs; print(zoo_configs.__file__); import mcwm_agents.zoo.__main__"

@@ -10,7 +10,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 AGENTS = {
+    "adjustment",
     "archive",
+    "collection",
+    "companions",
+    "targets",
+    "twins",
+    "vec_envs",
     "assembly",
     "backbone",
     "darc",

@@ -68,7 +68,7 @@ def test_the_schedule_of_refits_confidence_and_rollouts():
 
 def test_the_cost_is_charged_when_sampling_and_stored_rewards_stay_physical():
     env = Slider()
-    model = tiny_mcwm(env, eval_env=Slider)
+    model = tiny_mcwm(env, eval_env=Slider, scaling=False)
     updates, log = spy(model, model._learner, "update"), Recorder(model)
     model.learn(60 + 80)
 
@@ -132,17 +132,6 @@ def test_a_task_brings_its_simulator_rules_and_names(task):
     assert (model._simulator.unwrapped.domain, model._eval_env.unwrapped.domain) == ("simulator", "target")
     assert model.access["target_validation"] == 2 * 7
     assert "\ndelta_x_vel = " in model.equations()
-
-
-def test_a_wrapper_that_changes_the_task_gets_no_twin():
-    class Doubled(gym.ObservationWrapper):
-        def observation(self, obs):
-            return 2 * obs
-
-    with pytest.raises(InputError, match="needs a simulator"):
-        MCWM("MlpPolicy", Doubled(gym.make(WALKER)), **TINY)
-    # This one might change the dynamics, so validating without it could measure another task.
-    assert MCWM("MlpPolicy", gym.Wrapper(gym.make(WALKER)), **TINY)._eval_env is None
 
 
 def test_equations_are_in_the_environments_action_units():

@@ -15,10 +15,12 @@ from toys import (
     same,
     saved,
     slider_simulator,
+    stored,
     tiny_darc,
     tiny_mbpo,
     tiny_mcwm,
     tiny_sac,
+    unscaled,
     whole_state,
 )
 
@@ -55,7 +57,7 @@ class Odd(gym.Env):
 def test_any_box_pair_trains(make, spaces):
     simulator = {"sim_env": Odd(*spaces)} if make in (tiny_mcwm, tiny_darc) else {}
     model = make(lambda: Odd(*spaces), **simulator).learn(90)
-    rows = model.replay_buffer.latest(90)
+    rows = stored(model, 90)
     moved = (rows.next_obs - rows.obs).mean(1)
     torch.testing.assert_close(moved, rows.action.mean(1) / 700, atol=1e-5, rtol=0)
     model.actor.net.layers[-1][1].data.fill_(50)
@@ -81,7 +83,7 @@ class Renamed(gym.Wrapper):
 
 def test_violations_come_from_the_named_key():
     model = tiny_mcwm(Renamed, violation_key="hazard").learn(100)
-    rows = model.replay_buffer.latest(100)
+    rows = stored(model, 100)
     assert torch.equal(rows.violation.bool(), rows.next_obs[:, 0] > 0.5)
     expected = evaluate(model.policy.act, Slider(), [10_000])["violations_mean"]
     assert model.diagnostics()["validation"][-1]["violations_mean"] == expected
@@ -121,7 +123,7 @@ gym.register("Toy/Ruled-v0", entry_point=Ruled, kwargs={"reports": False}, disab
 )
 def test_a_users_rules_judge_real_and_imagined_rows(given):
     model = tiny_mcwm(**given, termination="rule", imagination={"rows": 200}).learn(100)
-    real, imagined = model.replay_buffer.latest(100), model._imagination.rows
+    real, imagined = stored(model, 100), unscaled(model, model._imagination.rows)
     for rows in (real, imagined):
         assert torch.equal(rows.violation.bool(), rows.next_obs[:, 0] > 0.5) and rows.violation.any()
     assert torch.equal(imagined.terminated.bool(), imagined.next_obs[:, 0] < -0.5)
@@ -159,7 +161,7 @@ def test_logged_transitions_stand_in_for_the_simulator_and_the_initial_steps(tmp
     }
     assert (len(env.history), model._n_updates) == (30, 2 * 21)
     assert model.diagnostics()["validation"][-1]["target_access"] == 120
-    rows = model.replay_buffer.earliest(70)
+    rows = stored(model, 100)[:70]
     for ours, theirs in zip(vars(rows).values(), data.values(), strict=False):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
     assert rows.terminated.any() and rows.violation.any()
@@ -201,7 +203,7 @@ def test_logged_data_and_an_envs_rules_from_the_command_line(scratch_folder, cap
     assert train("mcwm", "r", *data, env=("--env", "Toy/Ruled-v0")) == 0
     record = summary("r")
     assert record["access"].items() >= {"target_train": 120, "target_logged": 70, "simulator": 150}.items()
-    assert record["provenance"]["files"].keys() == {"sim_data", "target_data"}
+    assert record["provenance"]["files"].keys() == {"sim_data", "target_data", "env"}
     assert main(["evaluate", "r"]) == 0
     assert capsys.readouterr().out.count(f"violations  {record['test']['violations_mean']:.2f}") == 2
 
@@ -239,7 +241,7 @@ def test_a_users_candidate_is_routed_to_refitted_and_saved():
     model = tiny_mcwm(candidates={"oracle": Oracle}).learn(100)
     route = model.diagnostics()["route"]
     assert route["selected"] == "oracle" and route["oracle_risk"] < 1e-10
-    assert MCWM.load(saved(model))._world.candidates["oracle"].fits == 3
+    assert MCWM.load(saved(model))._world.candidates["oracle"].model.fits == 3
 
 
 def test_a_candidate_that_loses_changes_nothing():

@@ -19,6 +19,7 @@ from toys import (
     slider_simulator,
     tiny_mcwm,
     tiny_plus,
+    unscaled,
     whole_state,
 )
 
@@ -73,7 +74,9 @@ def reversed_slider():
 
 def test_a_misleading_simulators_policy_is_dropped(pretrained):
     guarded, unguarded = (
-        tiny_plus(reversed_slider, pretrained=pretrained, **LEARNER | guard).learn(110)
+        tiny_plus(reversed_slider, pretrained=pretrained, **LEARNER | guard | {"initial_steps": 400}).learn(
+            410
+        )
         for guard in ({}, {"guard": None})
     )
     assert guarded.diagnostics()["simulator"]["guard"]["misleads"]
@@ -82,7 +85,8 @@ def test_a_misleading_simulators_policy_is_dropped(pretrained):
 
 
 def test_it_still_learns_after_dropping_one(pretrained):
-    model = tiny_plus(reversed_slider, pretrained=pretrained, **LEARNER).learn(900)
+    model = tiny_plus(reversed_slider, pretrained=pretrained, **LEARNER | {"initial_steps": 400})
+    assert model.learn(1200).diagnostics()["simulator"]["guard"]["misleads"]
     assert score(model, reversed_slider())["return_mean"] > 0.95 * HORIZON
 
 
@@ -138,7 +142,7 @@ def test_target_updates_mix_target_rows_with_imagined_ones_and_charge_violations
         tiny_plus(imagination={"share": 0.25}, violation_cost={"initial": 3, "rate": 0}).pretrain(),
         [],
     )
-    model._step_learner = lambda batch, _: batches.append(batch)
+    model._step_learner = lambda batch, _: batches.append(unscaled(model, batch))
     model.learn(75)
     for batch in batches:
         x = (batch.obs[:, 0] + batch.action[:, 0] - 1.5).clamp(-2, 2)
@@ -160,7 +164,7 @@ def test_termination_is_by_the_rule_if_there_is_one_and_else_learned():
     env = partial(Slider, ends_beyond=1.0)
     rules = Rules(terminated=lambda obs: np.abs(obs[:, 0]) > 1)
     ruled, learned = (tiny_plus(env, sim_env=env, rules=given).learn(120) for given in (rules, None))
-    rows = ruled._imagination.rows
+    rows = unscaled(ruled, ruled._imagination.rows)
     assert torch.equal(rows.terminated.bool(), rows.next_obs[:, 0].abs() > 1)
     assert (bool(ruled._world.termination.fitted), bool(learned._world.termination.fitted)) == (False, True)
 
@@ -177,7 +181,7 @@ def test_training_on_a_slow_rewards_change_leaves_the_stored_and_reported_reward
     assert [episode["r"] for episode in model.ep_info_buffer] == pytest.approx(
         list(target.return_queue), abs=1e-4
     )
-    assert not np.isin(model._draw_real(50).reward, model.replay_buffer.rewards[:120]).any()
+    assert not np.isin(unscaled(model, model._draw_real(50)).reward, model.replay_buffer.rewards[:120]).any()
 
 
 def test_a_file_from_pretrain_gives_the_run_that_would_have_followed():

@@ -179,10 +179,13 @@ def other_seeds():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"provenance": {"code_fingerprint": "new"}}, "code fingerprint drift: new in"),
-        ({"provenance": {"code_fingerprint": "old then made-up"}}, "old then made-up within the run"),
+        ({"provenance": {"results_version": {"agent": 2}}}, "agent version drift: 2 in"),
+        (
+            {"provenance": {"results_version": {"task": "1 then 2"}}},
+            "task version drift: 1 then 2 within the run",
+        ),
         ({"provenance": {"versions": {"mujoco": "3.5.0"}}}, "physics version drift: mujoco 3.5.0"),
-        ({"provenance": {"files": {"sim_data": "b"}}}, "input file drift"),
+        ({"provenance": {"files": {"sim_data": "b"}}}, "sim_data's input file drift"),
         ({"access": {"target_train": 49_000}}, "budget drift"),
         ({"test": other_seeds()}, "evaluation seeds drift: 20001 to 20020"),
         ({"test": {"return_mean": 2.0}}, "not that of its episodes"),
@@ -249,7 +252,7 @@ def test_shards_in_separate_folders_merge_and_a_cell_in_two_is_a_duplicate(no_fi
 
 def test_what_is_no_reason_to_refuse_is_noted(no_figures):
     make(methods={"older": {"gamma": 0.5}})
-    provenance = {1: {"precision": "bfloat16"}, 2: {"inexact_resumes": [7]}}
+    provenance = {1: {"precision": "bfloat16", "code_fingerprint": "edited"}, 2: {"inexact_resumes": [7]}}
     folders = make(
         lambda cell: facts(1.0, provenance={"precision": "float32"} | provenance.get(cell.seed, {}))
     )

@@ -15,6 +15,8 @@ from mcwm_agents.models.features import FeatureLibrary
 from mcwm_agents.models.proximity import proximity_weights
 from mcwm_agents.models.residual import DenseResidual, SparseResidual
 from mcwm_agents.models.sparse import SparseCorrection
+from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import make_units
 
 NAMES = ["p", "q"], ["u"]
 
@@ -69,16 +71,29 @@ def test_recovers_a_planted_polynomial_shift():
     )
 
 
-def test_exported_equations_evaluate_to_the_sparse_correction():
-    sparse = SparseCorrection(2, 1, ResidualConfig())
+@pytest.mark.parametrize("scaling", [False, True])
+def test_exported_equations_evaluate_to_the_sparse_correction(scaling):
+    draw = torch.randn(50, 3, generator=generator(2), dtype=torch.float64)
+    # With scaling, one coordinate has a mean that is multiplied out, and one an offset that is not.
+    x = draw * torch.tensor([0.01, 3, 2]) + torch.tensor([0.02, 1e6, 1]) if scaling else 2 * draw
+    units = make_units(scaling, 2, np.array([-9.0]), np.array([7.0]))
+    rows = Transitions.of(x[:, :2], x[:, 2:], x[:, 0], x[:, :2], dtype=units.dtype)
+    units.fit(rows)
+    inputs = units.rows_in(rows).inputs
+    residual = SparseResidual(Known(simulator), 2, 1, ResidualConfig(), generator(), scaling)
+    residual.inputs.fit(inputs[:20])
+    residual.gap_scale.fill_(0.5 if scaling else 1)
     # Every kind of feature, with scales far from 1, and one coordinate left without a term.
-    sparse.scale.uniform_(0.1, 10, generator=generator())
-    sparse.coefficients[0].normal_(generator=generator(1))
-    sparse.support[0] = True
-    x = 2 * torch.randn(50, 3, generator=generator(2))
-    scope = dict(zip("pqu", x.double().numpy().T, strict=True)) | {"sin": np.sin, "cos": np.cos}
-    exec("\n".join(sparse.equations(*NAMES)), scope)
-    np.testing.assert_allclose(scope["delta_p"], sparse(sparse.features(x))[:, 0], atol=1e-4)
+    residual.sparse.scale.uniform_(0.1, 10, generator=generator())
+    residual.sparse.coefficients[0].normal_(generator=generator(1))
+    residual.sparse.support[0] = True
+
+    scope = dict(zip("pqu", x.numpy().T, strict=True)) | {"sin": np.sin, "cos": np.cos}
+    exec("\n".join(residual.equations(*NAMES, units)), scope)
+    unit = 0.5 * x[:, 0].std(correction=0).item() if scaling else 1
+    np.testing.assert_allclose(
+        scope["delta_p"] / unit, residual._correction(inputs)[:, 0].detach(), atol=2e-4
+    )
     assert scope["delta_q"] == 0
 
 
@@ -164,7 +179,10 @@ def test_a_refit_is_weighted_ridge_on_the_locked_support():
 def test_a_simulator_that_is_right_needs_no_terms():
     residual = fitted(simulator)
     residual.refit(dataset(simulator, 100), dataset(simulator, 10))
-    assert residual.sparse.equations(*NAMES) == ["delta_p = 0", "delta_q = 0"]
+    assert residual.equations(*NAMES, make_units(False, 2, -np.ones(1), np.ones(1))) == [
+        "delta_p = 0",
+        "delta_q = 0",
+    ]
 
 
 def test_a_library_too_large_is_refused():

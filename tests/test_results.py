@@ -41,8 +41,12 @@ def test_the_studies_share_their_cells_and_run_each_once():
 
 
 @pytest.mark.parametrize("stored", MANIFESTS, ids=publish.STUDIES)
-def test_a_studys_file_still_plans_the_published_runs(stored):
-    assert plan(read_study(str(publish.ROOT / f"results/studies/{stored.name}.yml"))) == stored
+def test_a_studys_file_plans_the_published_cells_of_each_method_whose_version_stands(stored):
+    planned = plan(read_study(str(publish.ROOT / f"results/studies/{stored.name}.yml")))
+    for now, then in zip(planned.groups, stored.groups, strict=True):
+        assert (now.method, now.task) == (then.method, then.task)
+        assert (now.folder == then.folder) == (now.results_version == then.results_version)
+        assert (now.results_version == then.results_version) == (now.method != "mcwm_plus")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +112,7 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     ):
         assert line in plain
     assert "sim_sac" not in plain
-    assert plain.count("percentile-bootstrap") == plain.count("Training code") == 1
+    assert plain.count("percentile-bootstrap") == plain.count("Results version") == 1
     assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
 
     path = next(records.rglob("summary.json"))

@@ -37,7 +37,8 @@ def fit(simulator, target, epochs=2, **settings):
     residual = {"epochs": epochs, "refit_epochs": 1}
     config = MCWMConfig(ensemble=ensemble, residual=residual, **settings)
     world = routed.Router(2, 1, config, Streams(0))
-    world.fit(dataset(simulator, 4000, seed=1), target, Phases())
+    world.fit_simulator(dataset(simulator, 4000, seed=1), Phases())
+    world.fit_target(target, Phases())
     return world
 
 

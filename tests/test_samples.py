@@ -9,7 +9,7 @@ import pytest
 from runs import WALKER, summary
 
 from mcwm_agents import archive
-from mcwm_agents.zoo import checkpoints, configs, records
+from mcwm_agents.zoo import checkpoints, configs, origin, records
 from mcwm_agents.zoo.agents import load_policy
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
@@ -21,13 +21,15 @@ pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def test_the_current_formats_have_samples():
-    assert {module.FORMAT_VERSION for module in (archive, checkpoints, configs, records, file, manifest)} == {
-        1
-    }
-    assert [run.name for run in RUNS] == ["darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac"]
+    assert {module.FORMAT_VERSION for module in (checkpoints, records, file, origin)} == {1}
+    assert {module.FORMAT_VERSION for module in (archive, configs, manifest)} == {2}
+    assert [f"{run.parent.name}/{run.name}" for run in RUNS] == [
+        *(f"v1/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
+        *(f"v2/{algo}" for algo in ("darc", "mcwm", "mcwm_plus")),
+    ]
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_a_stored_run_opens_whole(run):
     config, record = configs.read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
     assert record["checksum"] == records.checksum(record)
@@ -36,6 +38,7 @@ def test_a_stored_run_opens_whole(run):
     np.testing.assert_allclose(act(np.array(expected["obs"])), expected[run.name], atol=1e-5)
     if run.name != "sac":
         model = algorithm_class(config.algo).load(run / "model.zip", WALKER)
+        assert model.scaling == (run.parent.name != "v1")
         assert model.diagnostics()["validation"] == record["validation"]
         assert model.diagnostics()["route"] == record["route"]
         assert model.learn(25).replay_buffer.size() == 145
@@ -50,24 +53,42 @@ def test_a_stored_config_runs_again():
     assert summary("r")["updates"] == summary(SAMPLES / "v1/mcwm")["updates"]
 
 
-def test_a_stored_pretraining_is_taken_over():
+def test_format_1_stays_unscaled_where_scaling_is_now_the_default():
     run = SAMPLES / "v1/mcwm_plus"
+    assert main(["train", "--conf-file", str(run / "config.yml"), "--run-dir", "r"]) == 0
+    assert algorithm_class("mcwm_plus").load("r/model.zip").scaling is False
+    assert (
+        algorithm_class("target_sac").load(SAMPLES / "v1/target_sac/model.zip", "MCWM/Walker2d-v5").scaling
+        is False
+    )
+
+
+def test_a_stored_origin_leads_to_the_runs_files():
+    assert origin.find(SAMPLES / "v2/darc") == SAMPLES / "v2"
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_pretraining_is_taken_over(version):
+    run = SAMPLES / version / "mcwm_plus"
     flags = ["--conf-file", str(run / "config.yml"), "--pretrained", str(run / "pretrained.zip")]
     assert main(["train", *flags, "--run-dir", "r"]) == 0
     assert summary("r")["updates"] == summary(run)["updates"]
     assert summary("r")["simulator"]["return_mean"] == summary(run)["simulator"]["return_mean"]
 
 
-def test_a_stored_checkpoint_resumes(capsys):
-    shutil.copytree(SAMPLES / "v1/unfinished", "r")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_checkpoint_resumes(version, capsys):
+    shutil.copytree(SAMPLES / version / "unfinished", "r")
     assert main(["train", "--resume", "--run-dir", "r"]) == 0
     assert "Resuming from step 99" in capsys.readouterr().out
-    assert summary("r")["validation"][0] == summary(SAMPLES / "v1/mcwm")["validation"][0]
+    assert summary("r")["validation"][0] == summary(SAMPLES / version / "mcwm")["validation"][0]
     assert summary("r")["access"]["target_train"] == 120
 
 
-def test_a_stored_study_reports_and_its_file_still_plans(capsys):
-    assert main(["report", str(SAMPLES / "v1-study"), "--out", "report"]) == 0
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_study_reports_and_its_file_still_plans(version, capsys):
+    study = SAMPLES / f"{version}-study"
+    assert main(["report", str(study), "--out", "report"]) == 0
     assert "1 of 2 runs are finished" in capsys.readouterr().out
-    assert main(["study", str(SAMPLES / "v1-study/study.yml"), "--dry-run"]) == 0
-    assert "2 cells" in capsys.readouterr().out
+    assert main(["study", str(study / "study.yml"), "--dry-run", "--out", str(study)]) == 0
+    assert "2 cells, 1 finished" in capsys.readouterr().out

@@ -154,11 +154,11 @@ def test_the_wrong_file_is_refused_by_name():
     good = saved(tiny_sac())
     newer = io.BytesIO()
     with zipfile.ZipFile(newer, "w") as archive:
-        archive.writestr("mcwm.json", json.dumps({"format_version": 2}))
+        archive.writestr("mcwm.json", json.dumps({"format_version": 99}))
     for file, message in (
         (good, "saved by EnsembleSAC"),
         (io.BytesIO(good.getvalue()[:-500]), "truncated"),
-        (newer, "format version 2"),
+        (newer, "format version 99"),
         (saved(SAC("MlpPolicy", Slider(), buffer_size=1)), "not saved by an MC-WM agent"),
     ):
         with pytest.raises(InputError, match=message):

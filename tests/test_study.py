@@ -19,7 +19,7 @@ from runs import SETTINGS, WALKER, Crash, at_call, crash, results
 from mcwm_agents import EnsembleSAC
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.notation import dump_yaml
-from mcwm_agents.zoo.study import runner
+from mcwm_agents.zoo.study import cluster, runner
 from mcwm_agents.zoo.study.file import packaged_studies, read_study
 from mcwm_agents.zoo.study.manifest import read_manifest
 from mcwm_agents.zoo.study.plan import plan
@@ -140,7 +140,7 @@ class Here:
     def __init__(self, *args):
         pass
 
-    def run(self, config, folder, log):
+    def run(self, config, folder, log, inputs):
         Path("cell.yml").write_text(config)
         return main(["train", "--resume", "--conf-file", "cell.yml", "--run-dir", str(folder)])
 
@@ -255,7 +255,7 @@ def test_sigterm_checkpoints_the_cell_in_progress_and_starts_no_other(capsys):
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def nodes(monkeypatch):
     """Two nodes of one core each, on loopback."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
@@ -274,19 +274,19 @@ def cluster(monkeypatch):
         nodes.shutdown()
 
 
-def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(cluster, local):
-    address, raylet = cluster
+def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(nodes, local):
+    address, raylet = nodes
     command = [*MCWM, "study", study_file(), "--ray", address, "--out", "out"]
 
-    def training():
+    def cells(under=psutil.Process()):  # noqa: B008
         try:
-            return [child for child in raylet.children(recursive=True) if "--resume" in child.cmdline()]
+            return [child for child in under.children(recursive=True) if "--resume" in child.cmdline()]
         except psutil.NoSuchProcess:
             return []
 
     with subprocess.Popen(command) as driver:
         try:
-            (cell,) = wait_for(training)
+            (cell,) = wait_for(lambda: cells(raylet))
             assert not Path(cell.cmdline()[-1].partition("=")[2]).is_relative_to(Path.cwd())
             for process in (raylet, *raylet.children(recursive=True)):
                 process.kill()
@@ -294,6 +294,19 @@ def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(cluster, loc
         finally:
             driver.kill()
     assert records("out") == records(local[0]) and len(list(Path("out").rglob("model.zip"))) == 4
+
+    # A command that is stopped brings the checkpoint of the cell in progress back.
+    long = study_file("long.yml", methods=("target_sac",), seeds=[0], n_timesteps=10**6)
+    with subprocess.Popen([*MCWM, "study", long, "--ray", address, "--out", "cut"]) as driver:
+        try:
+            wait_for(
+                lambda: any(Path(p.cmdline()[-1].partition("=")[2], "metrics.csv").exists() for p in cells())
+            )
+            driver.terminate()
+            assert driver.wait(timeout=200) == 143
+        finally:
+            driver.kill()
+    assert EnsembleSAC.load(next(Path("cut").rglob("checkpoint.zip"))).access["target_train"] >= 20
 
 
 def test_a_cluster_that_is_not_there_is_refused_at_once(monkeypatch, capsys):
@@ -305,17 +318,15 @@ def test_a_cluster_that_is_not_there_is_refused_at_once(monkeypatch, capsys):
 
 
 def test_a_node_is_sent_the_cells_own_modules_and_data(monkeypatch):
-    from mcwm_agents.zoo.study import cluster
-
     monkeypatch.syspath_prepend(Path.cwd())
     (cell,) = plan(read_study(study_file(methods=own_methods("live"), seeds=[0]))).cells()
     config = cell.config.model_dump()
-    assert cluster._local_inputs(config | {"sim_data": "data/a.npz"}) == [
+    assert cluster._local_inputs(config, [Path("data/a.npz"), Path("/elsewhere"), *cell.group.paths]) == [
         Path("data/a.npz"),
         Path("own_algorithm.py"),
     ]
-    inputs = cluster._read(Path(), cluster._local_inputs(config))
+    inputs = cluster._read(Path(), cluster._local_inputs(config, cell.group.paths))
     Path("own_algorithm.py").unlink()
     status, _, files = cluster._on_a_node(cell.config.to_yaml(), {}, inputs, cluster.CODE_FINGERPRINT)
     assert (status, json.loads(files["summary.json"])["algo"]) == (0, "own_algorithm:Mine")
-    assert b"other training code" in cluster._on_a_node(cell.config.to_yaml(), {}, inputs, "older")[1]
+    assert b"other code" in cluster._on_a_node(cell.config.to_yaml(), {}, inputs, "older")[1]

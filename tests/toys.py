@@ -11,9 +11,9 @@ from stable_baselines3.common.logger import KVWriter, Logger
 
 from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC, MCWMPlus
 from mcwm_agents.models.base import Prediction
+from mcwm_agents.settings import merge
 from mcwm_agents.state import snapshot
 from mcwm_agents.transitions import Transitions
-from mcwm_agents.zoo.notation import merge
 
 HORIZON = 10
 
@@ -128,6 +128,17 @@ def saved(model, **kwargs):
     file = io.BytesIO()
     model.save(file, **kwargs)
     return file
+
+
+def unscaled(model, rows):
+    """Rows that the agent has drawn or imagined, in the env's units."""
+    return Transitions(*(column.float() for column in vars(model.policy.units.rows_out(rows)).values()))
+
+
+def stored(model, count):
+    return Transitions(
+        *(column.float() for column in vars(model.replay_buffer.latest_unscaled(count)).values())
+    )
 
 
 def generator(seed=0):

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from mcwm_agents.errors import InputError
 from mcwm_agents.transitions import Transitions, joint
 
 
@@ -38,11 +37,6 @@ CandidateFactory = Callable[[int, int, torch.Generator], WorldModel]
 def mean_outcome(model: Predictor, rows: Transitions) -> Tensor:
     """ẑ = [ŝ'; r̂]."""
     next_obs, reward, _ = model.predict(rows.obs, rows.action)
-    if (next_obs.shape, reward.shape) != (rows.next_obs.shape, rows.reward.shape):
-        raise InputError(
-            f"{type(model).__name__}.predict gave shapes {tuple(next_obs.shape)} and {tuple(reward.shape)}, "
-            f"expected {tuple(rows.next_obs.shape)} and {tuple(rows.reward.shape)}"
-        )
     return joint(next_obs, reward)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,11 +13,13 @@ from mcwm_agents.config import ResidualConfig
 from mcwm_agents.errors import InputError, unknown
 from mcwm_agents.memory import require_memory
 from mcwm_agents.models.base import CandidateFactory, Predictor
+from mcwm_agents.models.external import ExternalCandidate
 from mcwm_agents.models.kept import KeptOutcomes
 from mcwm_agents.models.proximity import proximity_weights
 from mcwm_agents.models.residual import DenseResidual, SparseResidual
 from mcwm_agents.streams import Streams
 from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import Units
 
 EQUATIONS_HEADER = """\
 # The sparse part of the residual world model, as Python, in the environment's units:
@@ -24,6 +27,14 @@ EQUATIONS_HEADER = """\
 # Largest terms come first. They describe this fit, and are not laws that other seeds will share.
 # {status}
 """
+
+
+def check_stored_candidates(state: Mapping[str, Any], given: Mapping[str, CandidateFactory]) -> None:
+    """Refuses other candidates than those that a saved router has weights or risks of."""
+    stored = {key.partition(".")[0][1:] for key in state["others"]}
+    stored |= state["risks"].keys() - {"direct", "residual", "tuned"}
+    if given.keys() != stored and (stored or state["selected"]):
+        raise InputError(f"candidates cannot change from {sorted(stored)} to {sorted(given)}")
 
 
 class CandidateSet:
@@ -40,11 +51,15 @@ class CandidateSet:
         others: Mapping[str, CandidateFactory] | None,
         streams: Streams,
         device: torch.device | str,
+        units: Units | None,
     ) -> None:
         self._sizes = sizes
+        self._units = units = units or Units(sizes[0], -np.ones(sizes[1]), np.ones(sizes[1]))
         self._simulated = KeptOutcomes(self.simulator)
         kind = SparseResidual if config.backend == "sparse" else DenseResidual
-        self.residual = kind(self.simulator, *sizes, config, streams["residual model"]).to(device)
+        self.residual = kind(self.simulator, *sizes, config, streams["residual model"], units.scaled).to(
+            device
+        )
         # The residual comes first, so that it wins a tie.
         self.candidates = {"residual": self.residual, **self.candidates}
         self.others = nn.ModuleDict()
@@ -55,7 +70,8 @@ class CandidateSet:
             methods = (hasattr(candidate, method) for method in ("fit", "refit", "predict"))
             if not (isinstance(candidate, nn.Module) and all(methods)):
                 raise InputError(f"candidate {name!r} must be an nn.Module with fit, refit and predict")
-            self.candidates[name] = self.others[f"_{name}"] = candidate.to(device)
+            self.others[f"_{name}"] = candidate.to(device)
+            self.candidates[name] = ExternalCandidate(candidate, units)
         if route not in ("auto", *self.candidates):
             raise InputError(unknown("route", route, ("auto", *self.candidates)))
 
@@ -97,5 +113,5 @@ class CandidateSet:
             status = f"This model is deployed, and was last fitted {last_fit}."
         else:
             status = f"The {self.selected} model is deployed, so this one stands {self._idle_residual}."
-        lines = self.residual.sparse.equations(obs_names, action_names)
+        lines = self.residual.equations(obs_names, action_names, self._units)
         return "\n".join([EQUATIONS_HEADER.format(status=status), *lines, ""])

@@ -47,6 +47,10 @@ class FeatureLibrary:
         additions = (function(x[:, : self.obs_size]) for function in self._additions.values())
         return torch.cat([padded[:, self._left] * padded[:, self._right], *additions], dim=-1)
 
+    def factors(self, feature: int) -> tuple[int, int]:
+        """The two places in [1; x] whose product a polynomial feature is."""
+        return int(self._left[feature]), int(self._right[feature])
+
     def names(self, inputs: Sequence[str]) -> list[str]:
         terms = ["1", *inputs]
         names = [

@@ -15,6 +15,7 @@ from mcwm_agents.models.termination import TerminationHead
 from mcwm_agents.plus_config import PlusConfig
 from mcwm_agents.streams import Streams
 from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import Units
 
 
 class Rerouter(CandidateSet):
@@ -44,6 +45,7 @@ class Rerouter(CandidateSet):
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
         others: Mapping[str, CandidateFactory] | None = None,
+        units: Units | None = None,
     ) -> None:
         self.config, sizes = config, (obs_size, action_size)
         self.simulator, self.tuned, self.direct = (
@@ -52,7 +54,7 @@ class Rerouter(CandidateSet):
         )
         self.termination = TerminationHead(*sizes, config.termination_head, streams["termination"]).to(device)
         self.candidates = {"tuned": self.tuned, "direct": self.direct}
-        self._add_candidates(sizes, config.residual, config.route, others, streams, device)
+        self._add_candidates(sizes, config.residual, config.route, others, streams, device, units)
         # Empty until the target's first rows are in.
         self.selected = ""
         self.rounds: list[dict[str, Any]] = []
@@ -74,8 +76,14 @@ class Rerouter(CandidateSet):
         if not self.rounds:
             return True
         growth = math.inf if self.config.rerouting is None else self.config.rerouting.growth
+        if self.config.route not in ("auto", self.selected):
+            # The route was forced when the agent was loaded.
+            growth = 1
         last = self.rounds[-1]["target_rows"]
         return row_count >= max(last * growth, last + self.config.refit.holdout_every)
+
+    def forget_target(self) -> None:
+        self.selected, self.risks, self.rounds = "", {}, []
 
     def learn_target(self, rows: Transitions, first_row: int) -> None:
         """Update the deployed model on consecutive rows that start at the target's row `first_row`."""

@@ -12,11 +12,13 @@ from torch import Tensor, nn
 
 from mcwm_agents.config import ResidualConfig
 from mcwm_agents.models.base import Prediction, Predictor, mean_outcome
+from mcwm_agents.models.equations import Expansion, Input, Term, assignment
 from mcwm_agents.models.fitting import fit_head
 from mcwm_agents.models.sparse import SparseCorrection
-from mcwm_agents.networks import Standardiser
+from mcwm_agents.networks import CONSTANT_BELOW, Standardiser
 from mcwm_agents.perceptron import MLP
 from mcwm_agents.transitions import Transitions, joint
+from mcwm_agents.units import StandardUnits, Units
 
 _Rows = tuple[Tensor, Tensor, Tensor]
 
@@ -31,7 +33,12 @@ class _Gaps(NamedTuple):
 
 
 class Residual(nn.Module, ABC):
-    """ŝ' = s + û_S(x) + a back end's state correction, and r̂ = ρ̂_S(x) + Δ_r(x)."""
+    """ŝ' = s + û_S(x) + a back end's state correction, and r̂ = ρ̂_S(x) + Δ_r(x).
+
+    With scaling, each gap is fitted as a share of its coordinate's usual change in one step.
+    """
+
+    gap_scale: Tensor
 
     def __init__(
         self,
@@ -40,8 +47,11 @@ class Residual(nn.Module, ABC):
         action_size: int,
         config: ResidualConfig,
         generator: torch.Generator,
+        scaling: bool = False,
     ) -> None:
         super().__init__()
+        self.scaling = scaling
+        self.register_buffer("gap_scale", torch.ones(obs_size + 1), persistent=scaling)
         self.config = config
         self.generator = generator
         # Only functions are kept, so the simulator's weights are none of this module's.
@@ -69,13 +79,19 @@ class Residual(nn.Module, ABC):
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         next_obs, reward, spread = self._simulate(obs, action, generator)
         x = torch.cat([obs, action], dim=-1)
-        return Prediction(
-            next_obs + self._correction(x), reward + self.reward(self.inputs(x))[0, :, 0], spread
-        )
+        gap = self.gap_scale * joint(self._correction(x), self.reward(self.inputs(x))[0, :, 0])
+        return Prediction(next_obs + gap[:, :-1], reward + gap[:, -1], spread)
 
     def fit(self, train: Transitions, holdout: Transitions) -> None:
         self.inputs.fit(train.inputs)
-        self._fit(self._gaps(train), self._gaps(holdout), first=True)
+        simulated = self._simulated_outcome(train)
+        if self.scaling:
+            # The gap itself counts too, for a coordinate that moves in the simulator alone.
+            gap = joint(train.next_obs, train.reward) - simulated
+            change = joint(train.next_obs - train.obs, train.reward)
+            size = (change.var(0, correction=0) + gap.square().mean(0)).sqrt()
+            self.gap_scale.copy_(torch.where(size > CONSTANT_BELOW, size, 1.0))
+        self._fit(self._gaps(train, simulated), self._gaps(holdout), first=True)
 
     def refit(
         self, train: Transitions, holdout: Transitions, simulated: tuple[Tensor, Tensor] | None = None
@@ -87,7 +103,7 @@ class Residual(nn.Module, ABC):
     def _gaps(self, rows: Transitions, simulated: Tensor | None = None) -> _Gaps:
         if simulated is None:
             simulated = self._simulated_outcome(rows)
-        gap = joint(rows.next_obs, rows.reward) - simulated
+        gap = (joint(rows.next_obs, rows.reward) - simulated) / self.gap_scale
         return _Gaps(rows.inputs, gap[:, :-1], gap[:, -1:], rows.weight)
 
     def _fit(self, gaps: _Gaps, held: _Gaps, first: bool) -> None:
@@ -108,10 +124,14 @@ class SparseResidual(Residual):
         self.remainder = MLP(sizes, "silu", self.generator, zero_output=True)
 
     def _correction(self, x: Tensor) -> Tensor:
-        features = self.sparse.features(x)
+        features = self.sparse.features(self._library_inputs(x))
         return self.sparse(features) + self.remainder(features)[0]
 
+    def _library_inputs(self, x: Tensor) -> Tensor:
+        return self.inputs(x) if self.scaling else x
+
     def _fit_correction(self, gaps: _Gaps, held: _Gaps, first: bool) -> None:
+        gaps, held = (part._replace(x=self._library_inputs(part.x)) for part in (gaps, held))
         if first:
             self.sparse.fit(gaps.x, gaps.state, held.x, held.state)
         features = self.sparse.features(gaps.x)
@@ -130,6 +150,24 @@ class SparseResidual(Residual):
         entry[:, active] = narrow_entry.data
         narrow_entry.data = entry
         self.remainder.load_state_dict(narrow.state_dict())
+
+    def equations(self, obs_names: Sequence[str], action_names: Sequence[str], units: Units) -> list[str]:
+        """One Python assignment a state coordinate, in the environment's units."""
+        sparse, names = self.sparse, [*obs_names, *action_names]
+        if not isinstance(units, StandardUnits):
+            features = ["", *sparse.library.names(names)[1:]]
+            return [
+                assignment(name, (Term(value, features[k], size) for k, value, size in sparse.terms(j)))
+                for j, name in enumerate(obs_names)
+            ]
+        origin, scale = units.inputs_as_affine()
+        means, sds = (origin + scale * self.inputs.mean).tolist(), (scale * self.inputs.scale).tolist()
+        expansion = Expansion(sparse.library, list(map(Input, names, means, sds)))
+        gap_units = units.change_out(self.gap_scale).tolist()
+        return [
+            assignment(name, expansion.terms(sparse.terms(j, gap_units[j])))
+            for j, name in enumerate(obs_names)
+        ]
 
     def describe(self, input_names: Sequence[str]) -> dict[str, Any]:
         sparse = self.sparse

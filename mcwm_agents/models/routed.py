@@ -15,6 +15,7 @@ from mcwm_agents.models.routing import lowest_risk, risk
 from mcwm_agents.phases import Phases
 from mcwm_agents.streams import Streams
 from mcwm_agents.transitions import Transitions
+from mcwm_agents.units import Units
 
 # Keeps ϱ finite when the residual is exact.
 MIN_RMSE = 1e-12
@@ -35,20 +36,20 @@ class Router(CandidateSet, DirectWorld):
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
         others: Mapping[str, CandidateFactory] | None = None,
+        units: Units | None = None,
     ) -> None:
         super().__init__(obs_size, action_size, config, streams, device, dtype)
         sizes = obs_size, action_size
         self.simulator = Ensemble(*sizes, config.ensemble, streams["simulator model"], dtype).to(device)
-        self._add_candidates(sizes, config.residual, config.route, others, streams, device)
+        self._add_candidates(sizes, config.residual, config.route, others, streams, device, units)
         self.rmse_ratio = 0.0
         self.residual_rmse = 0.0
 
-    def fit(self, simulated: Transitions, target: Transitions, phases: Phases) -> None:
+    def fit_simulator(self, simulated: Transitions, phases: Phases) -> None:
         with phases.timed("simulator_fit"):
             held = self._periodic_holdout(torch.arange(len(simulated)))
             track = partial(phases.track, label="Fitting the simulator model")
             self.simulator.fit(simulated[~held], simulated[held], track)
-        self.fit_target(target, phases)
 
     def _choose(
         self, fit: Transitions, selection: Transitions, calibration: Transitions, phases: Phases

@@ -1,7 +1,6 @@
 """B·Θ̃(x): the sparse, readable part of the state correction."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -123,19 +122,11 @@ class SparseCorrection(nn.Module):
             solution = torch.linalg.solve(gram[used][:, used], moments[used, coordinate])
             self.coefficients[coordinate, support] = solution.float()
 
-    def equations(self, obs_names: Sequence[str], action_names: Sequence[str]) -> list[str]:
-        """One Python assignment a state coordinate, in unscaled units, largest terms first."""
-        names = self.library.names([*obs_names, *action_names])
-        lines = []
-        for name, row in zip(obs_names, self.coefficients.double().cpu(), strict=True):
-            unscaled = (row / self.scale.cpu()).tolist()
-            order = [k for k in row.abs().argsort(descending=True, stable=True).tolist() if unscaled[k]]
-            terms = (
-                f"{'-' if unscaled[k] < 0 else '+'} {abs(unscaled[k]):.8g}" + (f"*{names[k]}" if k else "")
-                for k in order
-            )
-            lines.append(f"delta_{name} = {' '.join(terms).removeprefix('+ ') or 0}")
-        return lines
+    def terms(self, coordinate: int, unit: float = 1.0) -> list[tuple[int, float, float]]:
+        """For each feature in use: its number, its coefficient before the RMS scaling, and the term's RMS."""
+        row = unit * self.coefficients[coordinate].double().cpu()
+        unscaled, sizes = (row / self.scale.cpu()).tolist(), row.abs().tolist()
+        return [(k, unscaled[k], sizes[k]) for k in row.nonzero().flatten().tolist()]
 
 
 def _triangular(design: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

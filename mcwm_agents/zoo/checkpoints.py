@@ -16,12 +16,22 @@ from mcwm_agents.errors import InputError, Stopped, check_format
 from mcwm_agents.files import write_atomically
 from mcwm_agents.zoo import records, signals
 from mcwm_agents.zoo.entrant import Entrant
+from mcwm_agents.zoo.identity import FIRST_VERSIONS
 from mcwm_agents.zoo.provenance import continued
 
 FORMAT_VERSION = 1
 # A checkpoint is a model's zip with this one more member.
 RUN_STATE = "run_state.json"
 PENDING_LOGS = ("name_to_value", "name_to_count", "name_to_excluded")
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        if RUN_STATE not in archive.namelist():
+            raise InputError(f"{path} is a model, and not a run's checkpoint")
+        state: dict[str, Any] = json.loads(archive.read(RUN_STATE))
+    check_format(state.get("format_version"), FORMAT_VERSION, str(path))
+    return state
 
 
 class Checkpoints(BaseCallback):
@@ -116,31 +126,23 @@ class Checkpoints(BaseCallback):
         reason = None
         if self.path.exists():
             entrant.load(self.path)
-            state = self._read_state()
+            state = read_state(self.path)
             self.saved_step = entrant.model.num_timesteps
             self._note_position()
             reason = self._adopt(state)
         write_atomically(self.folder / records.METRICS, state["metrics"])
         return reason
 
-    def _read_state(self) -> dict[str, Any]:
-        with zipfile.ZipFile(self.path) as archive:
-            if RUN_STATE not in archive.namelist():
-                raise InputError(f"{self.path} is a model, and not a run's checkpoint")
-            state: dict[str, Any] = json.loads(archive.read(RUN_STATE))
-        check_format(state.get("format_version"), FORMAT_VERSION, str(self.path))
-        return state
-
     def _adopt(self, state: dict[str, Any]) -> str | None:
         self._spent, self._pending_logs = state["spent"], state["logs"]
-        self.provenance, changed = continued(state["provenance"], self.provenance)
+        # A checkpoint that names no results version has the first.
+        first = {"results_version": FIRST_VERSIONS}
+        self.provenance, changed = continued(first | state["provenance"], self.provenance)
         reason = f"{' and '.join(changed)} changed" if changed else None
         # At the first step there is no episode to lose, and after the last none is needed.
-        if self.saved_step and self.saved_step < self.entrant.config.n_timesteps:
-            if state["episode"] is not None:
-                self.entrant.resume_episode(state["episode"])
-            else:
-                reason = reason or "only our agents on our tasks can go on from the middle of an episode"
+        in_episode = self.saved_step and self.saved_step < self.entrant.config.n_timesteps
+        if in_episode and not (state["episode"] and self.entrant.resume_episode(state["episode"])):
+            reason = reason or "the episode in progress cannot be put back, so a new one starts"
         if reason is not None:
             self.provenance["inexact_resumes"].append(self.saved_step)
         return reason

@@ -4,20 +4,37 @@ import argparse
 import json
 import os
 import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mcwm_agents.errors import InputError
+from mcwm_agents.zoo import origin
 
 
 def train(args: argparse.Namespace) -> None:
     from mcwm_agents.zoo import configs
 
-    config = configs.from_arguments(args)
+    # Where the command names its inputs again, those in the working folder come first.
+    restated = bool(args.conf_file or args.env)
+    home = origin.find(args.run_dir if args.resume else None, restated)
+    home = home or origin.find(args.conf_file and args.conf_file.parent, prefer_here=True)
+    root = Path() if home is None else Path.cwd()
+    with _entered(home, args):
+        config = configs.from_arguments(args)
 
-    from mcwm_agents.zoo import console, run
+        from mcwm_agents.zoo import console, run
 
-    folder, summary = run.train(config, args.run_dir, args.resume)
+        folder, summary = run.train(config, args.run_dir, args.resume, root)
     console.print_summary(summary, folder)
+
+
+def _entered(home: Path | None, args: argparse.Namespace) -> AbstractContextManager[None]:
+    """The paths among the flags go on meaning what they did in the working folder."""
+    if home is not None:
+        vars(args).update(
+            {name: value.absolute() for name, value in vars(args).items() if isinstance(value, Path)}
+        )
+    return origin.entered(home)
 
 
 def evaluate(args: argparse.Namespace) -> None:
@@ -35,10 +52,11 @@ def evaluate(args: argparse.Namespace) -> None:
     from mcwm_agents.zoo import console, sweep
     from mcwm_agents.zoo.evaluation import FinishedRun
 
-    run = FinishedRun(args.run_dir, args.episodes)
-    if args.video:
-        run.film(args.video)
-    result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
+    with _entered(origin.find(args.run_dir), args):
+        run = FinishedRun(args.run_dir, args.episodes)
+        if args.video:
+            run.film(args.video)
+        result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
     plot = args.sweep and (args.plot or Path(f"sweep-{args.sweep[0]}.png"))
     if args.json:
         print(json.dumps(result, indent=2))

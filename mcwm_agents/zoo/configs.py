@@ -10,13 +10,15 @@ import gymnasium as gym
 from pydantic import Field, field_validator
 
 import mcwm_envs
-from mcwm_agents.config import EpisodesConfig
+from mcwm_agents.config import MAX_TEST_STEPS, EpisodesConfig
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.settings import Count, Natural, NonNegative, Repeats, Section, parse
-from mcwm_agents.zoo.algorithms import checked_name, config_name
-from mcwm_agents.zoo.notation import dump_yaml, leaves, load_yaml, merge, parse_pairs, read_yaml
+from mcwm_agents.settings import Count, Natural, NonNegative, Repeats, Section, leaves, merge, parse
+from mcwm_agents.zoo.algorithms import checked_name, config_name, is_ours
+from mcwm_agents.zoo.notation import dump_yaml, load_yaml, parse_pairs, read_yaml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The settings of our agents that format 1 lacks, with the values that keep its behaviour.
+AS_IN_FORMAT_1 = {"scaling": False}
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
 RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
 DATA_KEYS = ("sim_data", "target_data")
@@ -27,6 +29,7 @@ Seed = Annotated[Natural, Field(lt=2**32)]
 class FinalTestConfig(EpisodesConfig):
     episodes: Repeats = 20
     first_seed: Natural = 20_000
+    max_steps: Count = MAX_TEST_STEPS
 
 
 class RunConfig(Section):
@@ -71,12 +74,14 @@ def from_arguments(args: Namespace) -> RunConfig:
         source, values = stored, read_yaml(stored)
 
     if values:
-        check_format(values.get("format_version"), FORMAT_VERSION, str(source))
+        values = _migrated(values, str(source))
         if args.algo not in (None, values.get("algo")):
             raise InputError(
                 f"{source} describes a run of {values.get('algo')}, not {checked_name(args.algo)}"
             )
         packaged = {"quick": _packaged(values.get("algo"))["quick"]}
+        if source != stored:
+            values = _with_scaling_reopened(values, args)
     elif args.env is None:
         if args.resume:
             raise InputError(f"there is no run to resume in {args.run_dir or 'a --run-dir'}, and no --env")
@@ -104,6 +109,24 @@ def from_arguments(args: Namespace) -> RunConfig:
     )
 
 
+def _migrated(values: dict[str, Any], source: str) -> dict[str, Any]:
+    check_format(values.get("format_version"), FORMAT_VERSION, source)
+    if values["format_version"] == 1 and is_ours(values.get("algo")):
+        values = merge({"hyperparams": AS_IN_FORMAT_1}, values)
+    return values | {"format_version": FORMAT_VERSION}
+
+
+def _with_scaling_reopened(values: dict[str, Any], args: Namespace) -> dict[str, Any]:
+    """What "auto" chose for a run's own task does not hold for another that borrows its config."""
+    env_kwargs = values.get("env_kwargs") or {}
+    same_task = args.env in (None, values.get("env")) and env_kwargs == merge(
+        env_kwargs, parse_pairs(args.env_kwargs, "--env-kwargs")
+    )
+    if (same_task and not args.pretrained) or not is_ours(values.get("algo")):
+        return values
+    return merge(values, {"hyperparams": {"scaling": "auto"}})
+
+
 def packaged_run(algo: str, env: str, quick: bool) -> dict[str, Any]:
     return {"algo": algo} | _layered([_packaged(algo)], env, quick)
 
@@ -128,9 +151,7 @@ def differences(stored: RunConfig, wanted: RunConfig) -> list[str]:
 
 
 def read_run_config(path: Path) -> RunConfig:
-    values = read_yaml(path)
-    check_format(values.get("format_version"), FORMAT_VERSION, str(path))
-    return parse(RunConfig, values)
+    return parse(RunConfig, _migrated(read_yaml(path), str(path)))
 
 
 def packaged_summary(algo: str) -> str:

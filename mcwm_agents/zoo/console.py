@@ -33,7 +33,7 @@ def describe_guard(guard: Mapping[str, Any]) -> str:
         if guard["misleads"]
         else "the simulator's policy is kept"
     )
-    return f"{verdict} (error ratio {guard['error_ratio']:.2f})"
+    return f"{verdict} (its action effects agree by {guard['agreement']:+.1f} standard errors)"
 
 
 def describe_means(means: Mapping[str, Any]) -> str:

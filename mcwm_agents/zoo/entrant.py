@@ -5,20 +5,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from mcwm_agents.config import ProtocolConfig
+from mcwm_agents.config import MAX_TEST_STEPS, ProtocolConfig
 from mcwm_agents.errors import InputError
 from mcwm_agents.phases import Phases
 from mcwm_agents.violations import ViolationSignal
+from mcwm_agents.wrappers import time_limit
+from mcwm_agents.zoo.algorithms import takes
 from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.zoo.surroundings import RunEnvs
 
 
 class Entrant(Protocol):
     config: RunConfig
     """With every setting spelt out."""
+    defaults: dict[str, Any]
+    """The algorithm's settings as they are if none is given."""
+    envs: RunEnvs
 
     @property
     def model(self) -> BaseAlgorithm: ...
@@ -37,6 +44,10 @@ class Entrant(Protocol):
     def pretraining(self) -> tuple[int, int] | None:
         """The steps taken of a simulator phase, and its length, until that phase is over."""
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether steps of the budget are left, or the work that follows the last one."""
+
     def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
         """Take the steps that are left of the simulator phase."""
 
@@ -54,7 +65,8 @@ class Entrant(Protocol):
     def episode_state(self) -> dict[str, Any] | None:
         """What an exact resume needs besides the model, or None if there can be none."""
 
-    def resume_episode(self, state: dict[str, Any]) -> None: ...
+    def resume_episode(self, state: dict[str, Any]) -> bool:
+        """Says whether the episode could be put back."""
 
     def diagnostics(self) -> dict[str, Any]: ...
 
@@ -76,8 +88,21 @@ def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int)
         raise InputError("the validation and test seeds overlap, so the test would not be held out")
 
 
-def refuse_unused(config: RunConfig, *inputs: str) -> None:
-    for name in inputs:
-        if getattr(config, name):
+def spelt_out(settings: ProtocolConfig, env: gym.Env) -> dict[str, Any]:
+    values = settings.model_dump(mode="json")
+    if values["validation"] and values["validation"]["max_steps"] is None and time_limit(env):
+        # It does nothing in such an env. This is the value that stored cells are identified by.
+        values["validation"]["max_steps"] = MAX_TEST_STEPS
+    return values
+
+
+def refuse_unused(config: RunConfig, cls: type, in_simulator: bool = False) -> None:
+    for name in ("sim_env", "sim_env_kwargs", "sim_data", "target_data"):
+        argument = name.removesuffix("_kwargs")
+        if (
+            getattr(config, name)
+            and not takes(cls, argument)
+            and not (in_simulator and argument == "sim_env")
+        ):
             what = "logged transitions of that kind" if name.endswith("data") else "simulator"
             raise InputError(f"{config.algo} uses no {what}: leave out --{name.replace('_', '-')}")

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.vec_env import DummyVecEnv
-
 from mcwm_agents import pair
 from mcwm_agents.episodes import evaluate
 from mcwm_agents.errors import InputError
@@ -28,7 +26,8 @@ class FinishedRun:
         self.config = config = read_run_config(folder / records.CONFIG)
         self._test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
         self._act = load_policy(config, folder / records.MODEL)
-        rules = pair.env_rules(DummyVecEnv([lambda: make_target(config)]))
+        with make_target(config) as env:
+            rules = pair.env_rules(env)
         self._violated = ViolationSignal(
             config.hyperparams.get("violation_key"), getattr(rules, "violation", None)
         )

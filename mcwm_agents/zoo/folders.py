@@ -20,8 +20,8 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name)
 
 
-def default_folders(config: RunConfig) -> Iterator[Path]:
-    parent = Path("runs", slug(config.algo), slug(config.env))
+def default_folders(config: RunConfig, root: Path) -> Iterator[Path]:
+    parent = Path(root, "runs", slug(config.algo), slug(config.env))
     return (parent / (f"seed-{config.seed}" + (f"_{n}" if n > 1 else "")) for n in itertools.count(1))
 
 
@@ -64,9 +64,9 @@ def _held(path: Path, wait: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def claimed(config: RunConfig, run_dir: Path | None) -> Iterator[Path]:
+def claimed(config: RunConfig, run_dir: Path | None, root: Path) -> Iterator[Path]:
     """An unused folder that no other run, even one started at the same moment, will also get."""
-    for folder in default_folders(config) if run_dir is None else [run_dir]:
+    for folder in default_folders(config, root) if run_dir is None else [run_dir]:
         if is_unused(folder):
             with suppress(Busy), locked(folder):
                 if is_unused(folder):

@@ -1,7 +1,7 @@
-"""Settings as people write them: YAML, KEY:VALUE pairs, and layers of nested mappings."""
+"""Settings as people write them: YAML, and KEY:VALUE pairs."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +9,12 @@ from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError
 
 from mcwm_agents.errors import InputError
+from mcwm_agents.settings import merge, nested
 
 # Far above any real config. Without them, a few lines of YAML can exhaust the stack or the memory.
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
-
-
-def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if nested else value
-    return merged
-
-
-def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        yield from (
-            leaves(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
-        )
 
 
 def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
@@ -45,10 +31,8 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
             raise InputError(f"{flag} has a key that is nested more than {MAX_DEPTH} deep")
         seen.add(key)
         # RL Zoo's users write Python's None.
-        value: Any = None if text == "None" else load_yaml(text, f"{flag} {key}")
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        values = merge(values, value)
+        value = None if text == "None" else load_yaml(text, f"{flag} {key}")
+        values = merge(values, nested(key, value))
     return values
 
 

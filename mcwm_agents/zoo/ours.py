@@ -8,31 +8,36 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from mcwm_agents import pair
 from mcwm_agents.backbone import EnsembleSAC
 from mcwm_agents.config import without_fixed_options
-from mcwm_agents.darc import DARC
 from mcwm_agents.errors import InputError
 from mcwm_agents.mcwm import MCWM
 from mcwm_agents.mcwm_plus import MCWMPlus
 from mcwm_agents.phases import Phases
 from mcwm_agents.settings import Repeats, Section, parse
 from mcwm_agents.violations import ViolationSignal
+from mcwm_agents.zoo.algorithms import with_arguments
 from mcwm_agents.zoo.configs import RunConfig
-from mcwm_agents.zoo.entrant import check_protocol, refuse_unused
-from mcwm_agents.zoo.surroundings import make_simulator, make_target
+from mcwm_agents.zoo.entrant import check_protocol, refuse_unused, spelt_out
+from mcwm_agents.zoo.surroundings import RunEnvs
 
 
 class _Logging(Section):
     stats_window_size: Repeats = 100
 
 
-def takes_simulator(cls: type) -> bool:
-    return issubclass(cls, MCWM | MCWMPlus | DARC)
+def load_ours(cls: type[EnsembleSAC], path: Path, device: str, inputs: dict[str, Any]) -> EnsembleSAC:
+    """The file holds the rows of `target_data`. A subclass's own inputs go to its constructor."""
+    for_load = {name: inputs[name] for name in inputs.keys() & {"env", *cls._load_arguments}}
+    own = {name: inputs[name] for name in inputs.keys() - for_load.keys() - {"target_data"}}
+    return with_arguments(cls, own).load(path, device=device, same_target=True, **for_load)
 
 
 class OurEntrant:
-    def __init__(self, cls: type[EnsembleSAC], config: RunConfig) -> None:
-        self.config, self._class = config, cls
+    def __init__(self, cls: type[EnsembleSAC], config: RunConfig, envs: RunEnvs) -> None:
+        self.config, self._class, self.envs = config, cls, envs
+        self.defaults = cls.config_class().model_dump(mode="json")
         hyperparams = dict(config.hyperparams)
         logging = parse(_Logging, {k: hyperparams.pop(k) for k in _Logging.model_fields if k in hyperparams})
         if config.target_data is not None:
@@ -41,27 +46,20 @@ class OurEntrant:
         check_protocol(config, settings, settings.train_freq)
         if settings.budget not in (None, config.n_timesteps):
             raise InputError(f"budget={settings.budget:,} differs from the run's steps: set them with -n")
-        self._in_simulator = getattr(settings, "env_is_simulator", False)
+        in_simulator = getattr(settings, "env_is_simulator", False)
+        refuse_unused(config, cls, in_simulator)
+        self._inputs = {"env": envs.simulator if in_simulator else envs.target} | envs.inputs_for(cls)
+        if self._inputs["env"] is None:
+            raise pair.missing_simulator(config.algo, None)
+        if settings.validation is not None:
+            self._inputs["eval_env"] = envs.target if in_simulator else envs.validation
 
-        resolved = settings.model_dump(mode="json") | logging.model_dump()
-        arguments = resolved | self._environments() | {"target_data": config.target_data}
-        self.model = cls("MlpPolicy", seed=config.seed, device=config.device, **dict[str, Any](arguments))
-        # "auto" would mean something else on other hardware.
-        resolved["precision"] = self.model.diagnostics()["precision"]
+        resolved = spelt_out(settings, envs.target) | logging.model_dump()
+        arguments: dict[str, Any] = resolved | self._inputs
+        self.model = cls("MlpPolicy", seed=config.seed, device=config.device, **arguments)
+        # "auto" would mean something else on other hardware, or in another release.
+        resolved |= {"precision": self.model.diagnostics()["precision"], "scaling": self.model.config.scaling}
         self.config = config.model_copy(update={"hyperparams": resolved})
-
-    def _environments(self) -> dict[str, Any]:
-        config = self.config
-        envs: dict[str, Any] = {"eval_env": make_target(config)}
-        envs["env"] = make_simulator(config) if self._in_simulator else make_target(config)
-        if not issubclass(self._class, MCWM):
-            refuse_unused(config, "sim_data")
-        if not takes_simulator(self._class):
-            refuse_unused(config, *(() if self._in_simulator else ("sim_env", "sim_env_kwargs")))
-            return envs
-        if config.sim_env is not None or config.sim_env_kwargs:
-            envs["sim_env"] = make_simulator(config)
-        return envs if config.sim_data is None else envs | {"sim_data": config.sim_data}
 
     @property
     def phases(self) -> Phases:
@@ -82,6 +80,10 @@ class OurEntrant:
             return model.access["simulator"], model.config.sim_steps
         return None
 
+    @property
+    def unfinished(self) -> bool:
+        return self.model.num_timesteps < self.config.n_timesteps or self.model._owes_work
+
     def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
         assert isinstance(self.model, MCWMPlus)
         self.model._pretrain(progress_bar, before_episode)
@@ -97,13 +99,13 @@ class OurEntrant:
         self.model.save(file)
 
     def load(self, path: Path) -> None:
-        self.model = self._class.load(path, device=self.config.device, **self._environments())
+        self.model = load_ours(self._class, path, self.config.device, self._inputs)
 
     def episode_state(self) -> dict[str, Any] | None:
         return self.model._episode_state()
 
-    def resume_episode(self, state: dict[str, Any]) -> None:
-        self.model._resume_episode(state)
+    def resume_episode(self, state: dict[str, Any]) -> bool:
+        return self.model._resume_episode(state)
 
     def diagnostics(self) -> dict[str, Any]:
         return self.model.diagnostics()

@@ -1,7 +1,6 @@
 """What a run's result depends on besides its config."""
 
 import hashlib
-import inspect
 import platform
 import sys
 from importlib.metadata import version
@@ -11,26 +10,21 @@ from typing import Any
 import torch
 
 from mcwm_agents import archive
-from mcwm_agents.zoo import ALGORITHMS
-from mcwm_agents.zoo.algorithms import algorithm_class
-from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.zoo import ALGORITHMS, inputs
+from mcwm_agents.zoo.configs import DATA_KEYS
+from mcwm_agents.zoo.entrant import Entrant
+from mcwm_agents.zoo.identity import later_defaults
 from mcwm_agents.zoo.records import THEN
 
 LIBRARIES = ("gymnasium", "mujoco", "numpy", "pysindy", "sb3-contrib", "scipy", "stable-baselines3", "torch")
-# The code that decides a result, given its config. The rest of the zoo only reads flags and reports.
-TRAINING_CODE = (
-    "mcwm_envs/*.py",
-    "mcwm_agents/*.py",
-    "mcwm_agents/models/*.py",
-    *(f"mcwm_agents/zoo/{name}.py" for name in ("checkpoints", "ours", "run", "stock*", "surroundings")),
-)
+PACKAGES = ("mcwm_agents", "mcwm_envs")
 
 
 def fingerprint(root: Path) -> str:
+    """Of all the source. It says which code made a record, and decides nothing: results versions do."""
     digest = hashlib.sha256()
-    for name in sorted(
-        path.relative_to(root).as_posix() for pattern in TRAINING_CODE for path in root.glob(pattern)
-    ):
+    paths = (path for package in PACKAGES for path in (root / package).rglob("*.py"))
+    for name in sorted(path.relative_to(root).as_posix() for path in paths):
         digest.update(f"{name}\0{(root / name).read_text(encoding='utf-8')}\0".encode())
     return digest.hexdigest()[:16]
 
@@ -39,19 +33,48 @@ def fingerprint(root: Path) -> str:
 CODE_FINGERPRINT = fingerprint(Path(__file__).parents[2])
 
 
-def describe_run(config: RunConfig, precision: str, device: str) -> dict[str, Any]:
-    files = {name: getattr(config, name) for name in ("sim_data", "target_data")}
+def results_versions(entrant: Entrant) -> dict[str, int]:
+    """An algorithm or an env that declares none has version 1."""
+    config = entrant.config
+    owners = {"agent": entrant.model, "task": entrant.envs.target.unwrapped}
+    versions = {name: getattr(owner, "results_version", 1) for name, owner in owners.items()}
+    if config.sim_env is not None and (simulator := entrant.envs.simulator) is not None:
+        versions["simulator"] = getattr(simulator.unwrapped, "results_version", 1)
+    return versions
+
+
+def input_files(entrant: Entrant) -> dict[str, set[Path]]:
+    """The user's files that the run depends on, by what they are for."""
+    config = entrant.config
+    files = {name: {Path(path)} for name in DATA_KEYS if (path := getattr(config, name))}
     if pretrained := config.hyperparams.get("pretrained"):
-        files["pretrained"] = str(archive.find(pretrained))
+        files["pretrained"] = {archive.find(pretrained)}
     if config.algo not in ALGORITHMS:
-        files["algorithm"] = inspect.getfile(algorithm_class(config.algo))
+        modules = [
+            config.algo.partition(":")[0],
+            *(owner.__module__ for owner in type(entrant.model).__mro__),
+        ]
+        files["algorithm"] = inputs.files_of(modules)
+    existing = {
+        role: set(filter(Path.is_file, paths)) for role, paths in (files | entrant.envs.files).items()
+    }
+    return {role: paths for role, paths in existing.items() if paths}
+
+
+def input_digests(entrant: Entrant) -> dict[str, str]:
+    return {role: inputs.digest(paths) for role, paths in input_files(entrant).items()}
+
+
+def describe_run(entrant: Entrant) -> dict[str, Any]:
     return {
+        "results_version": results_versions(entrant),
         "code_fingerprint": CODE_FINGERPRINT,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
-        "files": {name: _file_digest(Path(path)) for name, path in files.items() if path is not None},
-        "precision": precision,
-        "threads": config.num_threads,
-        "device": device,
+        "files": input_digests(entrant),
+        "later_defaults": later_defaults(entrant.config, entrant.defaults),
+        "precision": entrant.diagnostics()["precision"],
+        "threads": entrant.config.num_threads,
+        "device": str(entrant.model.device),
         "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "inexact_resumes": [],
     }
@@ -71,11 +94,6 @@ def continued(before: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, An
             both[name] = f"{earlier}{THEN}{value}"
             changed.append(name)
     return both, changed
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def peak_memory_mb() -> int | None:

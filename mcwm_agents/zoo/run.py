@@ -1,53 +1,72 @@
 """One run: train, save, test once, and record."""
 
 import itertools
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
+import gymnasium as gym
 from stable_baselines3.common.logger import Logger
 
 from mcwm_agents.backbone import log_measured
 from mcwm_agents.episodes import evaluate, steps_taken
-from mcwm_agents.errors import InputError, TrainingError
+from mcwm_agents.errors import EnvOutputError, InputError, TrainingError
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo import console, folders, records
+from mcwm_agents.settings import leaves, merge, nested
+from mcwm_agents.zoo import console, folders, origin, records
 from mcwm_agents.zoo.agents import build_entrant
 from mcwm_agents.zoo.checkpoints import Checkpoints
 from mcwm_agents.zoo.configs import RunConfig, differences, read_run_config
 from mcwm_agents.zoo.entrant import Entrant
-from mcwm_agents.zoo.provenance import describe_run, peak_memory_mb
+from mcwm_agents.zoo.provenance import describe_run, input_files, peak_memory_mb
 from mcwm_agents.zoo.surroundings import limited_threads, make_target
 from mcwm_agents.zoo.writers import Events, MetricsFile, Milestones
 
+# The settings that are chosen for a run unless it names them, with the value that leaves each open.
+OPEN_SETTINGS = {"precision": "auto", "scaling": "auto", "validation.max_steps": None}
+
 
 def train(
-    config: RunConfig, run_dir: Path | None = None, resume: bool = False
+    config: RunConfig, run_dir: Path | None = None, resume: bool = False, root: Path = Path()
 ) -> tuple[Path, dict[str, Any]]:
-    """Returns the run folder and its summary. With `resume`, a run that never began is begun."""
-    with limited_threads(config.num_threads):
+    """Returns the run folder and its summary. With `resume`, a run that never began is begun.
+
+    Without `run_dir`, the folder is made under `root`.
+    """
+    with limited_threads(config.num_threads), ExitStack() as opened:
         entrant = build_entrant(config)
+        opened.callback(entrant.envs.close)
         if resume and run_dir is None:
-            run_dir = _find_run(entrant.config)
+            run_dir = _find_run(entrant.config, config, root)
         if resume and run_dir is not None and (run_dir / records.CONFIG).is_file():
-            return run_dir, _resume(_matching(entrant, config, run_dir), run_dir)
-        with folders.claimed(config, run_dir) as folder:
+            stored = read_run_config(run_dir / records.CONFIG)
+            if _with_choices_of(stored, config, entrant.config) != entrant.config:
+                opened.close()
+                entrant = build_entrant(_with_choices_of(stored, config, config))
+                opened.callback(entrant.envs.close)
+            if different := differences(stored, entrant.config):
+                raise InputError(f"{run_dir} is another run: {different[0]}")
+            return run_dir, _resume(entrant, run_dir)
+        with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, entrant.config.to_yaml())
+            origin.write(folder, itertools.chain(*input_files(entrant).values()))
             console.print_start(entrant.config, folder, "There was nothing to resume." if resume else None)
-            return folder, _finish(entrant, _checkpoints(entrant, folder))
+            return folder, _finish(entrant, Checkpoints(entrant, folder, describe_run(entrant)))
 
 
-def _matching(entrant: Entrant, asked: RunConfig, folder: Path) -> Entrant:
-    stored = read_run_config(folder / records.CONFIG)
-    was, now = (config.hyperparams.get("precision") for config in (stored, entrant.config))
-    if was and now and was != now and asked.hyperparams.get("precision", "auto") == "auto":
-        # "auto" chose otherwise on the machine where the run began.
-        entrant = build_entrant(
-            asked.model_copy(update={"hyperparams": asked.hyperparams | {"precision": was}})
-        )
-    if different := differences(stored, entrant.config):
-        raise InputError(f"{folder} is another run: {different[0]}")
-    return entrant
+def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> RunConfig:
+    """`config`, with what was chosen when the run began for each setting that `asked` leaves open."""
+    was, given, hyperparams = (
+        dict(leaves(stored.hyperparams)),
+        dict(leaves(asked.hyperparams)),
+        config.hyperparams,
+    )
+    for name, open_value in OPEN_SETTINGS.items():
+        section = name.rpartition(".")[0]
+        if name in was and given.get(name, open_value) == open_value and section not in given:
+            hyperparams = merge(hyperparams, nested(name, was[name]))
+    return config.model_copy(update={"hyperparams": hyperparams})
 
 
 def _resume(entrant: Entrant, folder: Path) -> dict[str, Any]:
@@ -56,29 +75,28 @@ def _resume(entrant: Entrant, folder: Path) -> dict[str, Any]:
             console.say(f"The run in {folder} is already finished.")
             folders.tidy(folder)
             return records.read_summary(folder / records.SUMMARY)
-        checkpoints = _checkpoints(entrant, folder)
+        checkpoints = Checkpoints(entrant, folder, describe_run(entrant))
         reason = checkpoints.resume()
         how = "exactly" if reason is None else f"but not exactly: {reason}"
         console.print_start(entrant.config, folder, f"Resuming from {checkpoints.position}, {how}.")
         return _finish(entrant, checkpoints)
 
 
-def _find_run(config: RunConfig) -> Path | None:
+def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
     """The last default folder that holds this very run, an unfinished one if there is any."""
-    begun = itertools.takewhile(Path.exists, folders.default_folders(config))
+    begun = itertools.takewhile(Path.exists, folders.default_folders(config, root))
     runs = {
         path: read_run_config(path / records.CONFIG) for path in begun if (path / records.CONFIG).is_file()
     }
-    same = [path for path, stored in runs.items() if not differences(stored, config)]
+    same = [
+        path
+        for path, stored in runs.items()
+        if not differences(stored, _with_choices_of(stored, asked, config))
+    ]
     unfinished = [path for path in runs if not (path / records.SUMMARY).exists()]
     # With only another run unfinished, the flags were most likely mistyped: the caller will say how.
     found = [path for path in same if path in unfinished] or same or unfinished
     return found[-1] if found else None
-
-
-def _checkpoints(entrant: Entrant, folder: Path) -> Checkpoints:
-    precision = entrant.diagnostics()["precision"]
-    return Checkpoints(entrant, folder, describe_run(entrant.config, precision, str(entrant.model.device)))
 
 
 def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
@@ -88,11 +106,13 @@ def _finish(entrant: Entrant, checkpoints: Checkpoints) -> dict[str, Any]:
     entrant.model.set_logger(logger)
     try:
         with checkpoints.catching_signals():
-            if entrant.model.num_timesteps < config.n_timesteps:
+            if entrant.unfinished:
                 _learn(entrant, checkpoints)
             entrant.save(folder / records.MODEL, resumable=False)
             if (equations := entrant.equations()) is not None:
                 write_atomically(folder / records.EQUATIONS, equations)
+            # The test opens a target of its own, and hardware may allow one connection at a time.
+            entrant.envs.close()
             test = _test(entrant)
             facts = entrant.diagnostics()
             facts["timing"] |= checkpoints.totals
@@ -119,11 +139,22 @@ def _learn(entrant: Entrant, checkpoints: Checkpoints) -> None:
             entrant.pretrain(checkpoints.between_simulator_episodes, console.is_interactive())
             entrant.save(checkpoints.folder / records.PRETRAINED, resumable=False)
         entrant.learn(checkpoints, progress_bar=console.is_interactive())
-    except TrainingError:
-        # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
-        entrant.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
+    except Exception as error:
+        # On a full disk this fails too, and would hide the first error.
+        with suppress(OSError):
+            if _comes_from_an_env(error) and entrant.pretraining is None:
+                checkpoints.save()
+            if isinstance(error, TrainingError) or checkpoints.saved_step != entrant.model.num_timesteps:
+                # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
+                entrant.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
         raise
     checkpoints.save()
+
+
+def _comes_from_an_env(error: Exception) -> bool:
+    """If so, the agent is sound, and the run can go on from its very last step."""
+    owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, EnvOutputError) or any(isinstance(owner, gym.Env) for owner in owners)
 
 
 def _test(entrant: Entrant) -> dict[str, Any]:

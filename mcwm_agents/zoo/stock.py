@@ -12,46 +12,64 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents import archive, pair
 from mcwm_agents.backbone import log_measured
 from mcwm_agents.config import ProtocolConfig
 from mcwm_agents.episodes import require_finite
-from mcwm_agents.errors import InputError, TrainingError, naming_step, one_line
+from mcwm_agents.errors import EnvOutputError, InputError, TrainingError, naming_step, one_line
 from mcwm_agents.phases import Phases
 from mcwm_agents.state import restore, snapshot
 from mcwm_agents.streams import Streams
 from mcwm_agents.validation import Validator
+from mcwm_agents.vec_envs import WholeSteps
 from mcwm_agents.violations import ViolationLog, ViolationSignal
+from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.zoo.algorithms import parameters, with_arguments
 from mcwm_agents.zoo.configs import RunConfig
-from mcwm_agents.zoo.entrant import check_protocol, refuse_unused
+from mcwm_agents.zoo.entrant import check_protocol, refuse_unused, spelt_out
 from mcwm_agents.zoo.stock_settings import check_sizes, constructor_arguments, parse_settings
-from mcwm_agents.zoo.surroundings import make_target
+from mcwm_agents.zoo.surroundings import RunEnvs
 
 
 class StockEntrant:
     fits_next = False
     pretraining = None
 
-    def __init__(self, cls: type[BaseAlgorithm], config: RunConfig) -> None:
-        refuse_unused(config, "sim_env", "sim_env_kwargs", "sim_data", "target_data")
+    def __init__(self, cls: type[BaseAlgorithm], config: RunConfig, envs: RunEnvs) -> None:
+        self._class, self.envs = cls, envs
+        refuse_unused(config, cls)
         settings = parse_settings(cls, config.hyperparams)
+        # A user's own class is known by its source, so all its settings count.
+        self.defaults = (
+            parse_settings(cls, {}) if config.algo in ALGORITHMS else ProtocolConfig()
+        ).model_dump()
         arguments = constructor_arguments(cls, settings, config.n_timesteps)
         check_protocol(config, settings, arguments.get("train_freq", 1))
-        env = make_target(config)
-        _check_env(env, config.algo, arguments)
+        _check_env(envs.target, config.algo, arguments)
+        self._inputs = stock_inputs(cls, config, envs)
+        if "sim_env" in self._inputs:
+            pair.check_companion(self._inputs["sim_env"], "sim_env", envs.target)
+            self._inputs["sim_env"] = _Counted(self._inputs["sim_env"])
+        self._env = WholeSteps(BaseAlgorithm._wrap_env(envs.target))
         try:
             self.model = cls(
-                "MlpPolicy", pair.guarded(env), seed=config.seed, device=config.device, **arguments
+                "MlpPolicy", self._env, seed=config.seed, device=config.device, **arguments | self._inputs
             )
         except (TypeError, ValueError, AssertionError, RuntimeError) as error:
             raise InputError(f"{config.algo} refuses its settings: {one_line(error)}") from error
-        self.config = config.model_copy(update={"hyperparams": settings.model_dump(mode="json")})
-        assert self.model.env is not None
-        rule = getattr(pair.env_rules(self.model.env), "violation", None)
+        self.config = config.model_copy(update={"hyperparams": spelt_out(settings, envs.target)})
+        rule = getattr(pair.env_rules(envs.target), "violation", None)
         self.violated = ViolationSignal(settings.violation_key, rule)
         self.phases = Phases()
-        self._keeper = _Keeper(self, settings, arguments.get("stats_window_size", 100))
+        self._keeper = _Keeper(
+            self, settings, arguments.get("stats_window_size", 100), self._inputs.get("sim_env")
+        )
+
+    @property
+    def unfinished(self) -> bool:
+        return self.model.num_timesteps < self.config.n_timesteps or self._keeper.validation_due
 
     def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
         raise NotImplementedError("a stock agent has no simulator phase")
@@ -76,15 +94,17 @@ class StockEntrant:
 
     def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
         sb3_zip = io.BytesIO()
-        self.model.save(sb3_zip, include=["replay_buffer"] if resumable else None)
+        # The constructor makes a simulator's attributes again, when the file is loaded.
+        envs = [name for name, value in vars(self.model).items() if isinstance(value, gym.Env | VecEnv)]
+        self.model.save(sb3_zip, exclude=envs, include=["replay_buffer"] if resumable else None)
         archive.write(file, sb3_zip, type(self.model).__name__, snapshot(self._keeper))
 
     def load(self, path: Path) -> None:
-        cls = type(self.model)
+        cls = with_arguments(self._class, self._inputs)
         sb3_zip, state = archive.read(path, cls.__name__, self.model.device)
-        self.model = cls.load(sb3_zip, pair.guarded(make_target(self.config)), self.config.device)
+        self.model = cls.load(sb3_zip, self._env, self.config.device)
         restore(self._keeper, state)
-        self._keeper.violations.current = 0
+        self._keeper.violations.start_episode()
         if steps := self.model.num_timesteps:
             # Loading seeds everything as at the start, which would repeat the first actions and episodes.
             self.model.set_random_seed(Streams(self.config.seed).seed(f"from step {steps}"))
@@ -92,20 +112,20 @@ class StockEntrant:
     def episode_state(self) -> None:
         return None
 
-    def resume_episode(self, state: dict[str, Any]) -> None:
-        raise NotImplementedError("a stock agent has no exact resume")
+    def resume_episode(self, state: dict[str, Any]) -> bool:
+        return False
 
     def diagnostics(self) -> dict[str, Any]:
-        validator = self._keeper.validator
+        validator, simulator = self._keeper.validator, self._keeper.simulator
         return {
             "access": {
                 "target_train": self.model.num_timesteps,
-                "target_validation": 0 if validator is None else validator.steps,
-                "simulator": 0,
+                "target_validation": validator.steps,
+                "simulator": 0 if simulator is None else simulator.steps,
             },
             "route": None,
             "updates": self.model._n_updates,
-            "validation": [] if validator is None else validator.curve,
+            "validation": validator.curve,
             "restored_from": None,
             "precision": "float32",
             "timing": dict(self.phases.seconds),
@@ -113,6 +133,30 @@ class StockEntrant:
 
     def equations(self) -> None:
         return None
+
+
+def stock_inputs(cls: type, config: RunConfig, envs: RunEnvs) -> dict[str, Any]:
+    """What the run has of the inputs that the constructor names. A setting of the same name stands."""
+    given = {
+        name: value for name, value in envs.inputs_for(cls).items() if config.hyperparams.get(name) is None
+    }
+    required = (p.name for p in parameters(cls) if p.default is p.empty)
+    if "sim_env" not in given and "sim_env" in required:
+        raise pair.missing_simulator(config.algo, None)
+    return given
+
+
+class _Counted(gym.Wrapper):
+    saved = ("steps",)
+    steps = 0
+
+    def step(self, action: Any) -> Any:
+        self.steps += 1
+        return self.env.step(action)
+
+    def __getattr__(self, name: str) -> Any:
+        # The algorithm asked for the simulator itself.
+        return getattr(object.__getattribute__(self, "env"), name)
 
 
 def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
@@ -127,16 +171,24 @@ def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
 class _Keeper(BaseCallback):
     """Validates, counts violations, logs and stops on a non-finite value, as our agents do themselves."""
 
-    saved = ("validator", "violations", "phases")
+    saved = ("validator", "violations", "phases", "simulator")
 
-    def __init__(self, entrant: StockEntrant, protocol: ProtocolConfig, window: int) -> None:
+    def __init__(
+        self, entrant: StockEntrant, protocol: ProtocolConfig, window: int, simulator: _Counted | None
+    ) -> None:
         super().__init__()
         self.entrant, self.protocol, self.phases = entrant, protocol, entrant.phases
-        self.validator = None if protocol.validation is None else Validator(protocol.validation, None)
+        self.validator = Validator(protocol.validation, None)
+        self.simulator = simulator
         self.violations = ViolationLog(window)
-        self._eval_env = make_target(entrant.config)
+        self._eval_env = None if protocol.validation is None else entrant.envs.validation
         self._logged_at = 0
         self._update_start: float | None = None
+
+    @property
+    def validation_due(self) -> bool:
+        entrant, initial = self.entrant, self.protocol.initial_steps
+        return self.validator.due(entrant.model.num_timesteps - initial, entrant.config.n_timesteps - initial)
 
     def _on_training_start(self) -> None:
         self._logged_at = self.num_timesteps
@@ -144,9 +196,17 @@ class _Keeper(BaseCallback):
     def _on_step(self) -> bool:
         (info,), (done,) = self.locals["infos"], self.locals["dones"]
         obs = info.get("terminal_observation", self.locals["new_obs"])
-        require_finite("target", self.num_timesteps, self.model._last_obs, obs, self.locals["rewards"])
-        with naming_step(self.num_timesteps - 1):
-            self.violations.add(self.entrant.violated(info, obs), bool(done))
+        step, protocol = self.num_timesteps, self.protocol
+        try:
+            require_finite("target", step, self.model._last_obs, obs, self.locals["rewards"])
+            with naming_step(step - 1):
+                self.violations.add(self.entrant.violated(info, obs), bool(done))
+        except EnvOutputError:
+            # The step is never stored, so it must not count toward the budget.
+            self.model.num_timesteps -= 1
+            raise
+        learning = step >= protocol.initial_steps + protocol.learning_starts
+        self.violations.cost_check.add(info, protocol.violation_key, step, learning)
         # An on-policy algorithm would finish its rollout past the budget.
         mid_rollout = (
             isinstance(self.model, OnPolicyAlgorithm) and self.locals["n_steps"] + 1 < self.model.n_steps
@@ -171,11 +231,11 @@ class _Keeper(BaseCallback):
         for name, value in logger.name_to_value.items():
             if name.endswith("loss") and not math.isfinite(value):
                 raise TrainingError(f"training diverged at step {step:,}: {name} is {value}")
-        initial = self.protocol.initial_steps
-        validator, horizon = self.validator, self.entrant.config.n_timesteps - initial
-        if validator is not None and validator.due(step - initial, horizon):
+        initial, validator, entrant = self.protocol.initial_steps, self.validator, self.entrant
+        if self._eval_env is not None and self.validation_due:
             with naming_step(step):
-                result = validator.play(self.entrant.act, self._eval_env, self.entrant.violated, self.phases)
+                longest = self.violations.longest
+                result = validator.play(entrant.act, self._eval_env, entrant.violated, longest, self.phases)
             validator.record(result, self.model.policy, step - initial, step)
             log_measured(logger, "validation", validator.curve[-1])
         elif (step - initial) // log_every == (self._logged_at - initial) // log_every:

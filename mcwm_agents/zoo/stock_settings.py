@@ -1,6 +1,5 @@
 """Checks YAML settings against the constructor of an SB3 algorithm that is not ours."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -24,6 +23,7 @@ from mcwm_agents.settings import (
     Section,
     parse,
 )
+from mcwm_agents.zoo.algorithms import parameters
 
 # The run sets these, or they need Python objects.
 NOT_SETTINGS = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
@@ -45,13 +45,10 @@ ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh, "elu": nn.ELU}
 
 
 def constructor_defaults(cls: type) -> dict[str, Any]:
-    """A subclass that passes `**kwargs` on takes its parent's arguments too."""
     defaults: dict[str, Any] = {}
-    for owner in cls.__mro__:
-        parameters = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | defaults
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
+    for parameter in parameters(cls):
+        if parameter.default is not parameter.empty:
+            defaults.setdefault(parameter.name, parameter.default)
     return {name: value for name, value in defaults.items() if name not in NOT_SETTINGS and name[0] != "_"}
 
 

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from mcwm_agents import pair
 from mcwm_agents.errors import InputError, unknown
+from mcwm_agents.settings import merge
 from mcwm_agents.zoo.evaluation import FinishedRun
-from mcwm_agents.zoo.notation import load_yaml, merge
+from mcwm_agents.zoo.notation import load_yaml
 from mcwm_agents.zoo.surroundings import make_target
 from mcwm_envs.shifts import BY_LIMB, SHIFTS, TORSO
 
@@ -24,7 +25,8 @@ def sweep(run: FinishedRun, name: str, texts: Sequence[str]) -> dict[str, Any]:
     if kind not in SHIFTS:
         raise InputError(unknown("shift", kind, SHIFTS))
     own = config.env_kwargs.get("shift") or {}
-    joints = make_target(config).get_wrapper_attr("action_names")
+    with make_target(config) as env:
+        joints = env.get_wrapper_attr("action_names")
     if part and kind in own and not isinstance(own[kind], Mapping):
         # One number stood for every part, and the other parts keep it.
         parts = (TORSO, *joints) if kind in BY_LIMB else joints

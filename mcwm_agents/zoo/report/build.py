@@ -106,9 +106,15 @@ def conditions(study: Study) -> str:
     if not runs:
         return ""
     facts = {name: read(runs[0]) for name, read in drift.ALIKE.items()}
+    agents: dict[str, list[str]] = {}
+    for algo, version in dict.fromkeys((run.config["algo"], run.results_version("agent")) for run in runs):
+        agents.setdefault(version, []).append(algo)
+    versions = "; ".join(f"{version} for {', '.join(algos)}" for version, algos in agents.items())
+    if len(agents) == 1:
+        versions = next(iter(agents))
     return (
         f"Each run has {facts['budget']:,} training steps, and test seeds {facts['evaluation seeds']}."
-        f" Training code {facts['code fingerprint']}; {facts['physics version']}."
+        f" Results version: {versions}. Physics: {facts['physics version']}."
     )
 
 

@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mcwm_agents.errors import InputError, check_format, unknown
+from mcwm_agents.settings import leaves
 from mcwm_agents.zoo import configs, records
-from mcwm_agents.zoo.notation import leaves, load_yaml, read_yaml
-from mcwm_agents.zoo.study.manifest import SUFFIX, Cell, Group, Manifest, read_manifest
+from mcwm_agents.zoo.identity import NOT_IDENTITY, without
+from mcwm_agents.zoo.notation import load_yaml, read_yaml
+from mcwm_agents.zoo.study.manifest import SUFFIX, SUPERSEDED, Cell, Group, Manifest, read_manifest
 
+# The fingerprint of the training code whose results are version 1.
+FIRST_CODE = "01681594b432bd21"
 REQUIRED = {
     "algo": str,
     "env": str,
@@ -42,6 +46,18 @@ class Record:
             value = value[key]
         return value
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config, less what an older record of the same run would lack."""
+        return without(self.config, self.get("provenance.later_defaults", ()))
+
+    def results_version(self, part: str) -> str:
+        """Of the agent or the task. A record that names none has version 1 if that code made it."""
+        code = self.get("provenance.code_fingerprint")
+        return str(
+            self.get(f"provenance.results_version.{part}", 1 if code == FIRST_CODE else f"code {code}")
+        )
+
 
 @dataclass(frozen=True)
 class Study:
@@ -64,7 +80,8 @@ class Study:
 def find_records(root: Path) -> list[Record]:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder")
-    return [_read(path.parent) for path in sorted(root.rglob(records.SUMMARY))]
+    paths = sorted(root.rglob(records.SUMMARY))
+    return [_read(path.parent) for path in paths if SUPERSEDED not in path.relative_to(root).parts]
 
 
 def _read(folder: Path) -> Record:
@@ -160,8 +177,8 @@ def _implied_study(root: Path, found: Sequence[Record]) -> Study:
         runs[key] = {record.summary["seed"]: record for record in members.get(key, ())}
         if key in members:
             # Each seed is held to the settings that most of them have.
-            settings = [records.digest(record.config | {"seed": 0}) for record in members[key]]
-            config = members[key][settings.index(max(dict.fromkeys(settings), key=settings.count))].config
+            settings = [records.digest(without(record.settings, NOT_IDENTITY)) for record in members[key]]
+            config = members[key][settings.index(max(dict.fromkeys(settings), key=settings.count))].settings
             groups.append(Group(task=key[0], method=key[1], folder="", config=config))
     name = root.resolve().name or "runs"
     seeds = sorted({record.summary["seed"] for record in found})

@@ -2,17 +2,21 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from operator import methodcaller
 from statistics import fmean
 from typing import Any
 
+from mcwm_agents.settings import leaves
 from mcwm_agents.zoo import records
-from mcwm_agents.zoo.notation import leaves
+from mcwm_agents.zoo.identity import NOT_IDENTITY, identity
 from mcwm_agents.zoo.report.collect import Record, Study, cell_of
-from mcwm_agents.zoo.study.manifest import NOT_IDENTITY, Group, identity
+from mcwm_agents.zoo.study.manifest import Group
 
+OTHER_FILES = ("sim_env", "sim_data", "target_data", "pretrained")
 ALIKE: dict[str, Callable[[Record], Any]] = {
-    "code fingerprint": lambda record: record.get("provenance.code_fingerprint"),
     "physics version": lambda record: ", ".join(
         f"{name} {record.get(f'provenance.versions.{name}')}" for name in ("mujoco", "gymnasium")
     ),
@@ -32,13 +36,39 @@ def faults(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
     for study in studies:
         for name, read in ALIKE.items():
             problems += _disagreements(name, list(study.records()), read)
+        problems += list(_input_faults(study)) or _outdated(study)
         for group in study.manifest.groups:
-            runs = study.runs[group.task, group.method]
-            problems += _disagreements(
-                "input file", list(runs.values()), lambda r: r.get("provenance.files") or None
-            )
-            problems += _config_faults(group, runs)
+            problems += _config_faults(group, study.runs[group.task, group.method])
     return list(dict.fromkeys(problems))
+
+
+def _input_faults(study: Study) -> Iterator[str]:
+    """The runs of one algorithm share its version and files, and so do those of one task."""
+    by_algo, by_task, by_method = (defaultdict[Any, list[Record]](list) for _ in range(3))
+    for (task, method), seeds in study.runs.items():
+        for record in seeds.values():
+            by_algo[record.config["algo"]].append(record)
+            by_task[task].append(record)
+            by_method[task, method].append(record)
+    for part, groups in (("agent", by_algo), ("task", by_task)):
+        for runs in groups.values():
+            yield from _disagreements(f"{part} version", runs, methodcaller("results_version", part))
+    # Two methods on one task may be given other simulators or data on purpose.
+    for roles, groups in ((["algorithm"], by_algo), (["env"], by_task), (OTHER_FILES, by_method)):
+        for role, runs in product(roles, groups.values()):
+            yield from _disagreements(
+                f"{role}'s input file", runs, methodcaller("get", f"provenance.files.{role}")
+            )
+
+
+def _outdated(study: Study) -> list[str]:
+    """Records that agree with each other, and not with the study as it was last planned."""
+    return [
+        f"input drift: in {record.folder}, {reason}. Run the study again"
+        for group in study.manifest.groups
+        for record in study.runs[group.task, group.method].values()
+        if group.folder and (reason := group.outdates(record.summary["provenance"]))
+    ]
 
 
 def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
@@ -92,7 +122,8 @@ def _duplicates(studies: Sequence[Study], found: Sequence[Record]) -> Iterator[s
     by_hand = not all(group.folder for study in studies for group in study.manifest.groups)
     copies: dict[Any, list[Record]] = {}
     for record in found:
-        copies.setdefault((identity(record.config), record.summary["seed"]), []).append(record)
+        run = identity(record.settings, record.get("provenance.results_version", {}))
+        copies.setdefault((run, record.summary["seed"]), []).append(record)
         if not by_hand:
             copies.setdefault(cell_of(record), []).append(record)
     for first, *others in copies.values():
@@ -120,12 +151,12 @@ def _disagreements(name: str, runs: Sequence[Record], read: Callable[[Record], A
 
 
 def _config_faults(group: Group, runs: dict[int, Record]) -> Iterator[str]:
-    expected = dict(leaves(group.config))
+    expected = dict(leaves(group.settings))
     free = {*NOT_IDENTITY, "device", "num_threads"}
     if expected.get("hyperparams.precision") == "auto" or not group.folder:
         free.add("hyperparams.precision")
     for seed, record in runs.items():
-        actual = dict(leaves(record.config))
+        actual = dict(leaves(record.settings))
         if record.summary["seed"] != seed:
             yield f"config drift: {record.folder} holds the run of seed {record.summary['seed']}"
         if keys := [

@@ -151,14 +151,18 @@ def forced_arms(study: Study, task: str) -> dict[str, dict[str, dict[int, Record
     ]
 
     def settings(config: dict) -> dict:
-        return config | {"seed": 0, "hyperparams": config["hyperparams"] | {"route": None}}
+        return config | {
+            "seed": 0,
+            "format_version": 0,
+            "hyperparams": config["hyperparams"] | {"route": None},
+        }
 
     arms = {
         automatic.method: {
             route: study.runs[task, group.method]
             for group in groups
             if (route := group.config["hyperparams"]["route"]) != "auto"
-            and settings(group.config) == settings(automatic.config)
+            and settings(group.settings) == settings(automatic.settings)
         }
         for automatic in groups
         if automatic.config["hyperparams"]["route"] == "auto"

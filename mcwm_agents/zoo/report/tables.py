@@ -256,6 +256,7 @@ def every_run(study: Study) -> list[Row]:
     return [
         {"task": task, "method": method, "seed": seed, "status": "finished" if seed in runs else "missing"}
         | {path.partition(".")[2]: runs[seed].get(path) if seed in runs else None for path in paths}
+        | {"results_version": runs[seed].results_version("agent") if seed in runs else None}
         for (task, method), runs in study.runs.items()
         for seed in study.manifest.seeds
     ]

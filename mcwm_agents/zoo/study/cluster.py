@@ -4,14 +4,14 @@ import importlib.util
 import socket
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mcwm_agents.errors import InputError, one_line
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo import folders, records
-from mcwm_agents.zoo.configs import DATA_KEYS
+from mcwm_agents.zoo import folders, origin, records
 from mcwm_agents.zoo.notation import load_yaml
 from mcwm_agents.zoo.provenance import CODE_FINGERPRINT
 from mcwm_agents.zoo.study.process import STOPPED, Processes
@@ -19,6 +19,18 @@ from mcwm_agents.zoo.study.process import STOPPED, Processes
 Files = dict[str, bytes]
 # How often a cell is begun again after its node is lost. A cell that fails by itself is not.
 RETRIES = 5
+# How long a stopped command waits for a cell's checkpoint to come back, in seconds.
+GRACE = 120
+
+
+class _StopSign:
+    """An actor that the nodes look at, since a cancelled task would return nothing."""
+
+    raised = False
+
+    def show(self, raised: bool = False) -> bool:
+        self.raised |= raised
+        return self.raised
 
 
 class Cluster:
@@ -39,20 +51,29 @@ class Cluster:
             raise InputError(f"cannot reach Ray at {address}: {one_line(error)}") from error
         self._ray = ray
         self._task = ray.remote(num_cpus=1, max_retries=RETRIES)(_on_a_node)
+        self._sign = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_StopSign).remote()
         self.workers = workers or max(int(ray.cluster_resources().get("CPU", 0)), 1)
         self._stopped = threading.Event()
 
-    def run(self, config: str, folder: Path, log: Path) -> int:
+    def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         with folders.locked(folder):
-            return self._run(config, folder, log)
+            status = self._run(config, folder, log, inputs)
+            if (folder / records.CONFIG).exists():
+                # The node's own working folder is gone.
+                origin.write(folder, inputs)
+            return status
 
-    def _run(self, config: str, folder: Path, log: Path) -> int:
-        inputs = _read(Path(), _local_inputs(load_yaml(config, "the cell's config")))
-        result = self._task.remote(config, _read(folder, folder.iterdir()), inputs, CODE_FINGERPRINT)
+    def _run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path]) -> int:
+        sent = _read(Path(), _local_inputs(load_yaml(config, "the cell's config"), inputs))
+        run = _read(folder, folder.iterdir())
+        result, deadline = self._task.remote(config, run, sent, CODE_FINGERPRINT, self._sign), None
         while not self._ray.wait([result], timeout=0.5)[0]:
             if self._stopped.is_set():
-                self._ray.cancel(result)
-                return STOPPED
+                self._sign.show.remote(True)
+                deadline = deadline or time.monotonic() + GRACE
+                if time.monotonic() > deadline:
+                    self._ray.cancel(result)
+                    return STOPPED
         try:
             status, output, files = self._ray.get(result)
         except self._ray.exceptions.RayError as error:
@@ -72,29 +93,42 @@ class Cluster:
         self._stopped.set()
 
 
-def _on_a_node(config: str, run: Files, inputs: Files, fingerprint: str) -> tuple[int, bytes, Files]:
+def _on_a_node(
+    config: str, run: Files, inputs: Files, fingerprint: str, sign: Any = None
+) -> tuple[int, bytes, Files]:
     if fingerprint != CODE_FINGERPRINT:
-        return 1, b"error: the node has other training code than this machine: install the same on both\n", {}
+        return 1, b"error: the node has other code than this machine: install the same on both\n", {}
     with tempfile.TemporaryDirectory() as scratch:
         working, folder, log = (Path(scratch, name) for name in ("inputs", "run", "log"))
         working.mkdir()
         _write(working, inputs)
         _write(folder, run)
-        status = Processes(working_folder=working).run(config, folder, log)
+        processes, done = Processes(working_folder=working), threading.Event()
+        if sign is not None:
+            threading.Thread(target=_watch, args=(sign, processes, done), daemon=True).start()
+        try:
+            status = processes.run(config, folder, log)
+        finally:
+            done.set()
         return status, log.read_bytes(), _read(folder, folder.glob("*"))
 
 
-def _local_inputs(config: Mapping[str, Any]) -> Iterable[Path]:
-    """The cell's data files and modules that lie under the working folder."""
+def _watch(sign: Any, processes: Processes, done: threading.Event) -> None:
+    while not done.wait(1):
+        if sign.show.remote().future().result():
+            processes.stop()
+            return
+
+
+def _local_inputs(config: Mapping[str, Any], inputs: Sequence[Path]) -> Iterable[Path]:
+    """The cell's inputs under the working folder, with the whole of any package there that it uses."""
     here = Path.cwd()
-    paths = [here / config[key] for key in DATA_KEYS if config[key] and not Path(config[key]).is_absolute()]
+    paths = [here / path for path in inputs if (here / path).is_relative_to(here)]
     for name in (config["algo"], config["env"], config["sim_env"] or ""):
         spec = importlib.util.find_spec(name.partition(":")[0].partition(".")[0]) if ":" in name else None
         if spec is not None and spec.submodule_search_locations:
             packages = [path for path in map(Path, spec.submodule_search_locations) if path.parent == here]
             paths += [path for package in packages for path in package.rglob("*") if path.suffix != ".pyc"]
-        elif spec is not None and spec.origin and Path(spec.origin).parent == here:
-            paths.append(Path(spec.origin))
     return [path.relative_to(here) for path in paths if ".." not in path.parts]
 
 

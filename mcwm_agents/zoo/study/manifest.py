@@ -1,9 +1,11 @@
 """What a study consists of, stored beside its runs so that a report knows what to expect."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+
+from pydantic import Field
 
 from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
@@ -11,33 +13,49 @@ from mcwm_agents.settings import Section, parse
 from mcwm_agents.zoo import records
 from mcwm_agents.zoo.configs import RunConfig
 from mcwm_agents.zoo.folders import locked_file, slug
+from mcwm_agents.zoo.identity import FIRST_VERSIONS, identity, without
 from mcwm_agents.zoo.study.file import Direction
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".study.json"
-# What may differ between the runs of one method on one task.
-NOT_IDENTITY = ("seed", "checkpoint_seconds", "format_version")
-
-
-def identity(config: dict[str, Any]) -> str:
-    return records.digest({name: value for name, value in config.items() if name not in NOT_IDENTITY})
+# Under a study's folder: the cells whose inputs have changed since they ran.
+SUPERSEDED = "superseded"
 
 
 class Group(Section):
-    """One method on one task, over all the seeds."""
+    """One method on one task, over all the seeds. The defaults are what format 1 meant."""
 
     method: str
     task: str
     folder: str
     config: dict[str, Any]
     borrowed: bool = False
+    # These three are as in a run's provenance.
+    results_version: dict[str, int] = Field(default_factory=FIRST_VERSIONS.copy)
+    files: dict[str, str] = Field(default_factory=dict)
+    later_defaults: list[str] = Field(default_factory=list)
+    # Where those files lie on this machine.
+    paths: list[Path] = Field(default_factory=list, exclude=True)
 
     @classmethod
-    def of(cls, method: str, task: str, config: RunConfig, borrowed: bool = False) -> Self:
+    def of(cls, method: str, task: str, config: RunConfig, **fields: Any) -> Self:
         """The folder goes by the settings and not the names, so that studies share their common runs."""
-        values = config.model_dump(mode="json")
-        folder = f"{slug(config.env)}/{slug(config.algo)}-{identity(values)[:10]}"
-        return cls(method=method, task=task, folder=folder, config=values, borrowed=borrowed)
+        group = cls(method=method, task=task, folder="", config=config.model_dump(mode="json"), **fields)
+        digest = identity(group.settings, group.results_version)
+        return group.model_copy(update={"folder": f"{slug(config.env)}/{slug(config.algo)}-{digest[:10]}"})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return without(self.config, self.later_defaults)
+
+    def outdates(self, provenance: Mapping[str, Any]) -> str | None:
+        """How a run with this provenance differs in its inputs or its results versions, if it does."""
+        versions, files = provenance.get("results_version", {}), provenance.get("files", {})
+        for name, version in self.results_version.items():
+            if versions.get(name, 1) != version:
+                return f"its {name}'s results version is {versions.get(name, 1)}, and not {version}"
+        changed = [role for role, digest in self.files.items() if files.get(role) != digest]
+        return f"it ran on another version of the files of its {changed[0]}" if changed else None
 
 
 class Cell(NamedTuple):

@@ -1,25 +1,25 @@
 """Expands a study file, and builds each of its agents once, so that a mistake shows before any run."""
 
+from contextlib import closing
+from itertools import chain
 from typing import Any
 
 from mcwm_agents.errors import InputError
-from mcwm_agents.mcwm import MCWM
-from mcwm_agents.settings import parse
+from mcwm_agents.settings import merge, parse
 from mcwm_agents.zoo.agents import build_entrant
-from mcwm_agents.zoo.algorithms import algorithm_class
+from mcwm_agents.zoo.algorithms import algorithm_class, takes
 from mcwm_agents.zoo.configs import RunConfig, as_run, packaged_run
-from mcwm_agents.zoo.notation import merge
-from mcwm_agents.zoo.ours import takes_simulator
-from mcwm_agents.zoo.study.file import Method, StudyFile, Task
+from mcwm_agents.zoo.provenance import describe_run, input_files
+from mcwm_agents.zoo.study.file import StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
 
 def plan(study: StudyFile) -> Manifest:
     groups: dict[str, Group] = {}
-    for task_name, task in study.tasks.items():
-        for name, method in study.methods.items():
+    for task_name in study.tasks:
+        for name in study.methods:
             try:
-                group = Group.of(name, task_name, _resolved(study, method, task), method.borrowed)
+                group = _group(study, name, task_name)
             except InputError as error:
                 raise InputError(f"{name} on {task_name}: {error}") from error
             if (twin := groups.setdefault(group.folder, group)) is not group:
@@ -40,24 +40,29 @@ def plan(study: StudyFile) -> Manifest:
     )
 
 
-def _resolved(study: StudyFile, method: Method, task: Task) -> RunConfig:
+def _group(study: StudyFile, name: str, task_name: str) -> Group:
+    method, task = study.methods[name], study.tasks[task_name]
     values = packaged_run(method.algo, task.env, study.quick)
     budget = {} if study.n_timesteps is None else {"n_timesteps": study.n_timesteps}
     for layer in (as_run(study.hyperparams), budget, as_run(method.hyperparams)):
         values = merge(values, layer)
     config = parse(RunConfig, values | _inputs_used(method.algo, task, values["hyperparams"]))
-    resolved = build_entrant(config).config
+    entrant = build_entrant(config)
+    with closing(entrant.envs):
+        facts, paths = describe_run(entrant), sorted(set(chain(*input_files(entrant).values())))
+    resolved = entrant.config
     if "precision" in resolved.hyperparams:
         # As asked for and not as chosen here, so that a cell is the same cell on every machine.
         resolved.hyperparams["precision"] = config.hyperparams.get("precision", "auto")
-    return resolved
+    fields = {key: facts[key] for key in ("results_version", "files", "later_defaults")}
+    return Group.of(name, task_name, resolved, borrowed=method.borrowed, paths=paths, **fields)
 
 
 def _inputs_used(algo: str, task: Task, hyperparams: dict[str, Any]) -> dict[str, Any]:
     """A task may offer a simulator and logged simulator steps, of which each method takes what it can use."""
     cls, inputs = algorithm_class(algo), task.model_dump()
-    takes_data = issubclass(cls, MCWM) and task.sim_data is not None
-    takes_env = (takes_simulator(cls) and not hyperparams.get("pretrained")) or hyperparams.get(
+    takes_data = takes(cls, "sim_data") and task.sim_data is not None
+    takes_env = (takes(cls, "sim_env") and not hyperparams.get("pretrained")) or hyperparams.get(
         "env_is_simulator"
     )
     if not takes_data:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -17,8 +18,11 @@ STOPPED = 143
 class Executor(Protocol):
     workers: int
 
-    def run(self, config: str, folder: Path, log: Path) -> int:
-        """Begin or resume the run that the YAML text `config` describes, and return its exit status."""
+    def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
+        """Begin or resume the run that the YAML text `config` describes, and return its exit status.
+
+        `inputs` are the user's files that it reads.
+        """
 
     def stop(self) -> None:
         """End the runs in progress, and start no other."""
@@ -33,7 +37,7 @@ class Processes:
         self._guard = threading.Lock()
         self._stopped = False
 
-    def run(self, config: str, folder: Path, log: Path) -> int:
+    def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         # The cell imports this very code, even from a checkout that is not installed.
         root = Path(mcwm_agents.__file__).parents[1]
         paths = [None if root.name.endswith("-packages") else str(root), os.environ.get("PYTHONPATH")]

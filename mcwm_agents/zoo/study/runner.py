@@ -1,5 +1,6 @@
 """Works through a study's cells, and says how it is going."""
 
+import itertools
 import signal
 import time
 from collections import Counter
@@ -8,13 +9,14 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
+from zipfile import BadZipFile
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from mcwm_agents.errors import Busy, Stopped, one_line
+from mcwm_agents.errors import Busy, InputError, Stopped, one_line
 from mcwm_agents.zoo import BUSY, console, folders, records, signals
-from mcwm_agents.zoo.provenance import CODE_FINGERPRINT
-from mcwm_agents.zoo.study.manifest import Cell, Manifest
+from mcwm_agents.zoo.checkpoints import read_state
+from mcwm_agents.zoo.study.manifest import SUPERSEDED, Cell, Manifest
 from mcwm_agents.zoo.study.process import Executor
 
 
@@ -24,14 +26,38 @@ def own_cells(manifest: Manifest, shard: tuple[int, int] = (0, 1)) -> list[Cell]
     return [cell for cell in manifest.cells() if not cell.group.borrowed][index % count :: count]
 
 
-def state(folder: Path) -> str:
+def state(cell: Cell, out: Path) -> str:
+    folder = out / cell.folder
+    if staleness(cell, out):
+        return "stale"
     if (folder / records.SUMMARY).exists():
         return "finished"
     return "begun" if (folder / records.CONFIG).exists() else "new"
 
 
+def staleness(cell: Cell, out: Path) -> str | None:
+    """Why the work in the cell's folder cannot count for it, if it cannot."""
+    summary, checkpoint = (out / cell.folder / name for name in (records.SUMMARY, records.CHECKPOINT))
+    try:
+        record = records.read_summary(summary) if summary.exists() else read_state(checkpoint)
+    except (FileNotFoundError, BadZipFile, InputError):
+        # There is no work yet, or a damaged file that the run or the report will name.
+        return None
+    return cell.group.outdates(record.get("provenance", {}))
+
+
+def _set_aside(cell: Cell, out: Path) -> None:
+    """Real steps may have gone into it, so it is moved and not deleted."""
+    places = (out / SUPERSEDED / f"{cell.folder}.{number}" for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with folders.locked(out / cell.folder):
+        console.say(f"{cell}: {staleness(cell, out)}, so it is moved to {place} and run again")
+    (out / cell.folder).rename(place)
+
+
 def list_cells(cells: Sequence[Cell], out: Path) -> None:
-    states = [state(out / cell.folder) for cell in cells]
+    states = [state(cell, out) for cell in cells]
     width = max((len(str(cell)) for cell in cells), default=0)
     for cell, found in zip(cells, states, strict=True):
         console.say(f"{found:<8}  {cell!s:<{width}}  {out / cell.folder}")
@@ -42,9 +68,8 @@ def list_cells(cells: Sequence[Cell], out: Path) -> None:
 
 def run_cells(cells: Sequence[Cell], out: Path, executor: Executor) -> bool:
     """Returns whether none failed."""
-    to_run = [cell for cell in cells if state(out / cell.folder) != "finished"]
+    to_run = [cell for cell in cells if state(cell, out) != "finished"]
     console.say(f"{out}: {len(to_run)} to run of {len(cells)} cells, {executor.workers} at a time")
-    _warn_of_other_code([out / cell.folder for cell in cells])
     clock, outcomes = _Clock(to_run, out), Counter[str]()
     bar = Progress(
         BarColumn(), TextColumn("{task.description}"), transient=True, disable=not console.is_interactive()
@@ -67,7 +92,7 @@ def run_cells(cells: Sequence[Cell], out: Path, executor: Executor) -> bool:
         finally:
             for future in pending:
                 future.cancel()
-    done = sum(state(out / cell.folder) == "finished" for cell in cells)
+    done = sum(state(cell, out) == "finished" for cell in cells)
     failed = f", {outcomes['failed']} failed" if outcomes["failed"] else ""
     elsewhere = len(cells) - done - outcomes["failed"]
     rest = f", {elsewhere} left to another command" if elsewhere > 0 else ""
@@ -80,18 +105,22 @@ def _run_cell(cell: Cell, out: Path, executor: Executor) -> tuple[str, str]:
     log = out / "logs" / f"{name}.log"
     try:
         with folders.locked_file(out, name):
-            if state(folder) == "finished":
+            if (found := state(cell, out)) == "finished":
                 return "elsewhere", "finished by another command"
+            if found == "stale":
+                _set_aside(cell, out)
             log.parent.mkdir(exist_ok=True)
             start = log.stat().st_size if log.exists() else 0
-            status = executor.run(cell.config.to_yaml(), folder, log)
+            status = executor.run(cell.config.to_yaml(), folder, log, cell.group.paths)
     except Busy:
         status = BUSY
     except OSError as error:
         return "failed", f"FAILED: {error}"
     if status == BUSY:
         return "elsewhere", "another command is running it"
-    if status == 0 and state(folder) == "finished":
+    if status == 0 and (reason := staleness(cell, out)):
+        return "failed", f"FAILED: {reason}, which changed while the study ran"
+    if status == 0 and state(cell, out) == "finished":
         return "finished", console.describe_means(records.read_summary(folder / records.SUMMARY)["test"])
     lines = log.read_bytes()[start:].decode(errors="replace").splitlines() if log.exists() else []
     cause = next((line for line in reversed(lines) if "error" in line.partition(":")[0].lower()), None)
@@ -99,21 +128,12 @@ def _run_cell(cell: Cell, out: Path, executor: Executor) -> tuple[str, str]:
     return "failed", f"FAILED: {how.removeprefix('error: ')}. See {log}"
 
 
-def _warn_of_other_code(cell_folders: Sequence[Path]) -> None:
-    summaries = [folder / records.SUMMARY for folder in cell_folders if state(folder) == "finished"]
-    prints = [records.read_summary(path)["provenance"]["code_fingerprint"] for path in summaries]
-    if len(summaries) < len(cell_folders) and (other := sum(found != CODE_FINGERPRINT for found in prints)):
-        console.say(
-            f"warning: {other} finished cells come from other training code, and no report will mix them"
-        )
-
-
 class _Clock:
     """Time left, from the share of the work that this command has done so far."""
 
     def __init__(self, cells: Sequence[Cell], out: Path) -> None:
         self._out, self._started = out, time.monotonic()
-        self._shares = {cell.folder: self._share(cell) for cell in cells}
+        self._shares = {cell.folder: 0.0 if staleness(cell, out) else self._share(cell) for cell in cells}
         self._worked = 0.0
 
     def _share(self, cell: Cell) -> float:
