@@ -49,7 +49,6 @@ class AdjustableAgent(AssembledAgent):
             self._find_validation_env(self.env)
 
     def _assign_companion(self, name: str, value: Any) -> None:
-
         def use(source: Any) -> None:
             vars(self)[name] = source
             if self.env is None:

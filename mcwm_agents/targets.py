@@ -74,7 +74,9 @@ def _plain(value: Any, depth: int = 4) -> Any:
     if isinstance(value, int | float | np.number | np.bool_):
         return float(value)
     if isinstance(value, np.ndarray):
-        return value.tolist() if value.dtype.kind in "biuf" else None
+        return (
+            hashlib.sha256(value.astype(float).tobytes()).hexdigest() if value.dtype.kind in "biuf" else None
+        )
     if depth == 0:
         return None
     inner = partial(_plain, depth=depth - 1)

@@ -36,6 +36,7 @@ class Plant(toys.Slider):
         super().__init__(DRIFT + BONUS + json.load(open("at_start.json")))
         with open("visits.log", "a") as log:
             log.write("opened")
+        self.visits = open("visits.log").read()
 
 gymnasium.register("Plant-v0", Plant, disable_env_checker=True)
 """

@@ -64,7 +64,7 @@ def test_format_1_stays_unscaled_where_scaling_is_now_the_default():
 
 
 def test_a_stored_origin_leads_to_the_runs_files():
-    assert origin.find(SAMPLES / "v2/darc") == SAMPLES / "v2"
+    assert origin.find(SAMPLES / "v1-origin/run") == SAMPLES / "v1-origin"
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

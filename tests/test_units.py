@@ -111,7 +111,7 @@ def test_a_users_candidate_works_in_the_envs_units():
     data = logged(Measured(unit=100, offset=500), 100)
     world = RoutedWorldModel(candidates={"mine": lambda *args: Watching()}, ensemble={"epochs": 1})
     assert world.fit(data, data).selected == "mine" and world.risks["mine"] < 1e-9
-    assert np.isin(seen[0].reward.numpy(), data["rewards"].astype(np.float32)).all()
+    assert np.abs(seen[0].reward.numpy()[:, None] - data["rewards"]).min(1).max() < 1e-6
 
 
 def test_scaling_is_off_only_for_the_papers_methods_on_its_tasks(scratch_folder):

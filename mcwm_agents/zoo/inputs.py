@@ -24,6 +24,8 @@ MUJOCO_LOADERS = (("MjModel", "from_xml_path"), ("MjModel", "from_binary_path"),
 _recordings: list[set[Path]] = []
 # A module is imported once in a process, and what it read then counts for every run that uses it.
 _read_at_import: dict[str, set[Path]] = defaultdict(set)
+# A file that an env writes itself, such as a counter, is its output even if it also reads it.
+_written: set[Path] = set()
 
 
 @contextmanager
@@ -62,7 +64,11 @@ def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if _recordings and event == "open":
             path, _, flags = arguments
-            if isinstance(path, str | bytes | os.PathLike) and not flags & (os.O_WRONLY | os.O_RDWR):
+            if not isinstance(path, str | bytes | os.PathLike):
+                return
+            if flags & (os.O_WRONLY | os.O_RDWR):
+                _written.add(Path(os.fsdecode(path)).absolute())
+            else:
                 _note(os.fsdecode(path))
 
     sys.addaudithook(hook)
@@ -133,6 +139,10 @@ def _imports(name: str, path: Path) -> Iterator[str]:
             with suppress(ImportError):
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def kept(paths: Iterable[Path]) -> set[Path]:
+    return {path for path in paths if path not in _written and path.is_file()}
 
 
 def digest(paths: Iterable[Path]) -> str:

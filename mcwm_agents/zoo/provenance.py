@@ -55,9 +55,7 @@ def input_files(entrant: Entrant) -> dict[str, set[Path]]:
             *(owner.__module__ for owner in type(entrant.model).__mro__),
         ]
         files["algorithm"] = inputs.files_of(modules)
-    existing = {
-        role: set(filter(Path.is_file, paths)) for role, paths in (files | entrant.envs.files).items()
-    }
+    existing = {role: inputs.kept(paths) for role, paths in (files | entrant.envs.files).items()}
     return {role: paths for role, paths in existing.items() if paths}
 
 
