@@ -51,7 +51,6 @@ def main(steps: int = 5_000) -> None:
         learning_rate=1e-3,
         policy_kwargs={"net_arch": [64, 64]},
         ensemble={"hidden": [64, 64], "epochs": 40},
-        residual={"threshold": 0.005},
         validation={"episodes": 2, "checkpoints": 4},
         seed=0,
     )

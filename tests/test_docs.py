@@ -13,7 +13,7 @@ from mcwm_agents.plus_config import PlusConfig
 from mcwm_agents.settings import leaves
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PLUS = ROOT / "docs/mcwm-plus.md"
 SEED_0 = ROOT / "docs/development-seed.md"
 
