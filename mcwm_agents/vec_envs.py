@@ -60,6 +60,10 @@ class Stepper:
         # Any other kind steps in its own way.
         self._whole = WholeSteps(base) if type(base) in (DummyVecEnv, SubprocVecEnv) else None
 
+    def __reduce__(self) -> tuple[type, tuple[VecEnv]]:
+        # A VecEnvWrapper cannot be copied, and an agent can.
+        return Stepper, (self._env,)
+
     def forget_failure(self) -> None:
         if self._whole is not None:
             self._whole.failed_reset = None

@@ -30,6 +30,7 @@ FILES = {
     "merges.yml": "a0: &a0 {x: 1}\n"
     + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 40)),
     "chain.yml": "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 600)),
+    "texts.yml": f"default: {{gamma: [&a {'x' * 100_000}{', *a' * 50_000}]}}",
     "cycle.yml": "default: &a {ensemble: *a}",
     "large.yml": "#" * 2_000_000,
 }
@@ -40,6 +41,7 @@ REFUSED = {
     f"{TRAIN} -conf chain.yml": "nested more than 50",
     f"{TRAIN} -conf aliases.yml": "more than 200,000 values",
     f"{TRAIN} -conf merges.yml": "more than 200,000 values",
+    f"{TRAIN} -conf texts.yml": "more than 200,000 values",
     f"{TRAIN} -conf cycle.yml": "contains itself",
     f"{TRAIN} -conf large.yml": "larger than 1,000,000 bytes",
     "study aliases.yml": "more than 200,000 values",

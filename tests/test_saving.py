@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import os
@@ -45,6 +46,12 @@ def test_save_and_resume_equals_the_uninterrupted_run(route, pause):
     resumed.learn(140 - pause, reset_num_timesteps=False)
     assert resumed._world.termination.fitted
     assert same(whole_state(resumed), whole_state(start().learn(140)))
+
+
+def test_a_deep_copy_trains_on_its_own():
+    model = tiny_sac()
+    twin = copy.deepcopy(model)
+    assert actions(twin.learn(80)) == actions(model.learn(80))
 
 
 def test_every_parameter_group_moves_after_a_load():

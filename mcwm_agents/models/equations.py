@@ -1,6 +1,7 @@
 """Writes the sparse correction as Python in the environment's units."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -28,7 +29,9 @@ class Input(NamedTuple):
 
     @property
     def centred(self) -> str:
-        return f"({self.name} {'-' if self.mean >= 0 else '+'} {abs(self.mean):.15g})"
+        # To about a hundred-millionth of the SD, like the coefficients.
+        digits = 8 + round(math.log10(abs(self.mean) / self.sd + 1))
+        return f"({self.name} {'-' if self.mean >= 0 else '+'} {abs(self.mean):.{digits}g})"
 
     def as_line(self) -> tuple[str, float, float, float]:
         """The text of a variable u, and the a and b that make this input a + b·u, and u's usual size."""
@@ -45,7 +48,9 @@ class Expansion:
     def __init__(self, library: FeatureLibrary, inputs: Sequence[Input]) -> None:
         self._library = library
         self._lines = [("", 1.0, 0.0, 1.0), *(x.as_line() for x in inputs)]
-        self._names = library.names([f"({x.centred}/{x.sd:.9g})" if x.sd else "0.0" for x in inputs])
+        self._names = library.names([f"({x.centred}/{x.sd:.8g})" if x.sd else "0.0" for x in inputs])
+        # sin((x)) is sin(x).
+        self._names = [re.sub(r"^(sin|cos)\((\(.*\))\)$", r"\1\2", name) for name in self._names]
 
     def terms(self, terms: Iterable[tuple[int, float, float]]) -> list[Term]:
         """Each of `terms` is a feature's number, its coefficient and its size."""

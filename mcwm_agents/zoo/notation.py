@@ -85,7 +85,9 @@ def _check_size(text: str | bytes) -> None:
             size, height = anchored.get(event.anchor, (1, 0))
             values, depth = values + size, depth + height
         elif isinstance(event, events.ScalarEvent):
-            values += 1
+            # A long text weighs as several values, since an alias repeats all of it.
+            anchored[event.anchor] = 1 + len(event.value) // 50, 0
+            values += anchored[event.anchor][0]
         if open_:
             open_[-1][2] = max(open_[-1][2], depth)
         if depth > MAX_DEPTH:
