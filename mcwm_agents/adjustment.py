@@ -90,6 +90,9 @@ class AdjustableAgent(AssembledAgent):
     def _finish_loading(self, same_target: bool | None) -> None:
         stored = vars(self).pop("_stored_config")
         self._follow_settings(stored)
+        # Format 1 has no record of the longest episode, and SB3's of the recent ones stands in.
+        lengths = (int(episode["l"]) for episode in self.ep_info_buffer or ())
+        self._violations.longest = self._violations.longest or max(lengths, default=0)
         self._compare_targets(same_target)
         if 0 < self._steps >= min(stored.initial_steps, self.config.initial_steps):
             refuse_changes(stored, self.config, ["initial_steps"], "the initial phase is over")

@@ -145,8 +145,7 @@ class AssembledAgent(PersistentAlgorithm):
                     self._add_logged(target_data)
                 self._check_ready()
             except BaseException:
-                self._companions.close()
-                pair.close_target(self.env if self._recipe is not None else None)
+                self.close()
                 raise
 
     def close(self) -> None:
@@ -154,7 +153,8 @@ class AssembledAgent(PersistentAlgorithm):
         try:
             self._companions.close()
         finally:
-            pair.close_target(self.env)
+            if self.env is not None and self._recipe is not None:
+                self.env.close()
             self.env = None
 
     @classmethod
@@ -293,7 +293,9 @@ class AssembledAgent(PersistentAlgorithm):
             )
         self._companions.recheck(self.env)
         self._check_inputs()
-        if self.config.validation is not None:
+        if self.config.validation is not None and self._eval_env is None:
+            # An edit that stood in the way may have been undone.
+            self._find_validation_env(self.env)
             self._companions.require_validation(self.env)
 
     def _check_inputs(self) -> None:

@@ -120,10 +120,8 @@ class CollectingAgent(AdjustableAgent):
         self._owes_after_step, self._untrained_steps = True, self._untrained_steps + 1
         self._count_violation(flag, bool(dones[0]))
         self._admit(self.replay_buffer, 1)
-        step, learning = (
-            self._steps - max(self._earlier_rows - self._logged_rows, 0),
-            self._learns_at(self._online_step),
-        )
+        step = self._target_rows if self._earlier_rows else self._steps
+        learning = self._learns_at(self._online_step)
         self._violations.cost_check.add(infos[0], self.config.violation_key, step, learning)
 
     def _count_violation(self, flag: bool | None, done: bool) -> None:

@@ -90,12 +90,6 @@ def open_target(source: EnvSource) -> VecEnv:
     return venv
 
 
-def close_target(env: VecEnv | None) -> None:
-    """Closes an env that `open_target` opened. A user's own instance is theirs to close."""
-    if env is not None and isinstance(env.close, weakref.finalize):
-        env.close()
-
-
 def check_target(env: gym.Env | VecEnv) -> None:
     if isinstance(env, VecEnv):
         if env.num_envs != 1:
@@ -166,7 +160,7 @@ def _same_bounds(one: gym.Space, other: gym.Space) -> bool:
         isinstance(one, gym.spaces.Box) and isinstance(other, gym.spaces.Box) and one.shape == other.shape
     ):
         return False
-    return np.allclose([one.low, one.high], [other.low, other.high])
+    return np.allclose([one.low, one.high], [other.low, other.high], atol=0)
 
 
 def env_rules(env: gym.Env | VecEnv) -> TaskRules | Rules | None:

@@ -34,9 +34,6 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
     )
 
     @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
     def _finish_loading(self, same_target: bool | None) -> None:
         """Apply the changes that `load` was given to the state that it has restored."""
 
@@ -102,8 +99,8 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
         kwargs |= {"_changes": changes, "_recipe": env if pair.is_recipe(env) else None}
         venv = None if env is None else pair.open_target(env)
         with ExitStack() as on_failure:
-            if pair.is_recipe(env):
-                on_failure.callback(pair.close_target, venv)
+            if venv is not None and pair.is_recipe(env):
+                on_failure.callback(venv.close)
             model = super().load(
                 sb3_zip, venv, device, custom_objects, print_system_info, force_reset, **kwargs
             )

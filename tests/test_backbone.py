@@ -201,6 +201,13 @@ def with_spaces(**spaces):
         ({"sim_env": None}, "needs a simulator"),
         ({"sim_env": "Pendulum-v1"}, "sim_env observes"),
         ({"sim_env": with_spaces(action_space=gym.spaces.Box(-1, 1, (1,)))}, "sim_env acts"),
+        (
+            {
+                "env": with_spaces(action_space=gym.spaces.Box(0, 1e-9, (1,))),
+                "sim_env": with_spaces(action_space=gym.spaces.Box(0, 5e-9, (1,))),
+            },
+            "sim_env acts",
+        ),
         ({"termination": "rule"}, "needs a task of the suite"),
     ],
 )
