@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -278,16 +279,18 @@ def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(nodes, local
     address, raylet = nodes
     command = [*MCWM, "study", study_file(), "--ray", address, "--out", "out"]
 
-    def cells(under=psutil.Process()):  # noqa: B008
-        try:
-            return [child for child in under.children(recursive=True) if "--resume" in child.cmdline()]
-        except psutil.NoSuchProcess:
-            return []
+    def cells(under):
+        """The run folders of the cells that are training."""
+        lines = {}
+        for child in under.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                lines[child.pid] = child.cmdline()
+        return [Path(line[-1].partition("=")[2]) for line in lines.values() if "--resume" in line]
 
     with subprocess.Popen(command) as driver:
         try:
             (cell,) = wait_for(lambda: cells(raylet))
-            assert not Path(cell.cmdline()[-1].partition("=")[2]).is_relative_to(Path.cwd())
+            assert not cell.is_relative_to(Path.cwd())
             for process in (raylet, *raylet.children(recursive=True)):
                 process.kill()
             assert driver.wait(timeout=300) == 0
@@ -299,9 +302,7 @@ def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(nodes, local
     long = study_file("long.yml", methods=("target_sac",), seeds=[0], n_timesteps=10**6)
     with subprocess.Popen([*MCWM, "study", long, "--ray", address, "--out", "cut"]) as driver:
         try:
-            wait_for(
-                lambda: any(Path(p.cmdline()[-1].partition("=")[2], "metrics.csv").exists() for p in cells())
-            )
+            wait_for(lambda: any((cell / "metrics.csv").exists() for cell in cells(psutil.Process())))
             driver.terminate()
             assert driver.wait(timeout=200) == 143
         finally:
