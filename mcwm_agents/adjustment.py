@@ -1,10 +1,9 @@
 """Changing an agent that exists: its settings, its companions and its target."""
 
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
-from mcwm_agents import archive, pair, targets
+from mcwm_agents import pair, targets
 from mcwm_agents.assembly import AssembledAgent
 from mcwm_agents.config import FIXED_OPTIONS, BackboneConfig, without_fixed_options
 from mcwm_agents.errors import InputError
@@ -149,15 +148,8 @@ class AdjustableAgent(AssembledAgent):
         self._violations = ViolationLog(self._stats_window_size)
         self._last_obs = self.ep_info_buffer = None
 
-    def save(
-        self,
-        path: archive.Location,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
-        """Write the agent with its replay, atomically. `exclude=["replay_buffer"]` makes the file smaller."""
+    def _prepare_to_save(self) -> None:
         self._keep_steady_traits()
-        super().save(path, exclude, include)
 
     def _keep_steady_traits(self) -> None:
         for role, env in self._present_envs().items():

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from mcwm_agents.config import AS_IN_FORMAT_1
 from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
 
@@ -65,7 +66,7 @@ def plain_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
 def migrated_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
     """The attributes that the file's format lacks, with the values that keep its behaviour."""
     with zipfile.ZipFile(sb3_zip) as archive:
-        return {"scaling": False} if json.loads(archive.read(MANIFEST))["format_version"] == 1 else {}
+        return dict(AS_IN_FORMAT_1) if json.loads(archive.read(MANIFEST))["format_version"] == 1 else {}
 
 
 def policy_weights(sb3_zip: io.BytesIO, device: torch.device) -> dict[str, torch.Tensor]:

@@ -1,6 +1,5 @@
 """Taking target steps and storing them, so that none is lost whatever stops the loop."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.common.vec_env import VecEnv
 
-from mcwm_agents import archive, episodes
+from mcwm_agents import episodes
 from mcwm_agents.adjustment import AdjustableAgent
 from mcwm_agents.errors import naming_step
 from mcwm_agents.replay import Replay
@@ -143,15 +142,10 @@ class CollectingAgent(AdjustableAgent):
         self._owes_after_step = self._owes_validation = False
         self._untrained_steps = 0
 
-    def save(
-        self,
-        path: archive.Location,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
+    def _prepare_to_save(self) -> None:
         # SB3 calls its callbacks, and so `CheckpointCallback`, before it stores the step that it has taken.
         self._store_step()
-        super().save(path, exclude, include)
+        super()._prepare_to_save()
 
     @property
     def _replays(self) -> list[Replay]:

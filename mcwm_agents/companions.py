@@ -26,7 +26,7 @@ class Companions:
         self.drop_validation()
         if given is None and twins.is_task(target) and twins.obstacle(target) is None:
             domain = "target" if in_simulator else target.get_attr("domain")[0]
-            if not in_simulator or twins.obstacle(target, for_simulator=True) is None:
+            if not in_simulator or twins.brings_simulator(target):
                 self.validation = self._twin("eval_env", target, domain)
         # A second simulator is no target to validate on.
         elif (source := given if given is not None or in_simulator else recipe) is not None:
@@ -49,7 +49,7 @@ class Companions:
         self.simulator = None
         if given is not None:
             self.simulator = pair.open_companion(given, "sim_env", target, self._opened)
-        elif twins.is_task(target) and twins.obstacle(target, for_simulator=True) is None:
+        elif twins.brings_simulator(target):
             self.simulator = self._twin("sim_env", target, "simulator")
 
     def recheck(self, target: VecEnv) -> None:

@@ -323,6 +323,9 @@ class MCWMConfig(RoutedModelConfig, MBPOConfig):
     restoration: RestorationConfig | None = RestorationConfig()
 
 
+# The settings of our agents that format 1 lacks, with the values that keep its behaviour.
+AS_IN_FORMAT_1 = {"scaling": False}
+
 # Options of SB3's SAC, each with the only value that works here.
 FIXED_OPTIONS: dict[str, Any] = {
     "replay_buffer_class": None,

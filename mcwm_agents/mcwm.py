@@ -16,6 +16,7 @@ from mcwm_agents.mbpo import ModelBased
 from mcwm_agents.memory import require_memory
 from mcwm_agents.models.base import CandidateFactory
 from mcwm_agents.models.routed import Router
+from mcwm_agents.overrides import RESIDUAL_FIRST_FIT
 from mcwm_agents.policy import EnsembleSACPolicy
 from mcwm_agents.transitions import Transitions
 from mcwm_agents.trust import Confidence
@@ -104,13 +105,7 @@ class MCWM(ModelBased):
         return not self._keeps_simulator_model or self.sim_env is not None or self._sim_rows is not None
 
     def _spent_settings(self) -> tuple[str, ...]:
-        own = (
-            "sim_steps",
-            "residual.epochs",
-            "residual.patience",
-            "residual.threshold",
-            "residual.additions.*",
-        )
+        own = "sim_steps", *RESIDUAL_FIRST_FIT
         return (*super()._spent_settings(), *own) if self._world.selected else ()
 
     def _check_inputs(self) -> None:

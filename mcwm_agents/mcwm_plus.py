@@ -15,6 +15,7 @@ from mcwm_agents.errors import InputError, naming_step
 from mcwm_agents.guard import action_error_ratio, misleads
 from mcwm_agents.imagination import Imagination
 from mcwm_agents.models.base import CandidateFactory, state_rmse
+from mcwm_agents.overrides import RESIDUAL_FIRST_FIT
 from mcwm_agents.plus_config import PlusConfig
 from mcwm_agents.policy import NormalisedPolicy
 from mcwm_agents.pretraining import Pretraining
@@ -112,13 +113,7 @@ class MCWMPlus(Pretraining):
         self._verdict, self._fitted_rows = {}, 0
 
     def _spent_settings(self) -> tuple[str, ...]:
-        routed = (
-            "guard.*",
-            "residual.epochs",
-            "residual.patience",
-            "residual.threshold",
-            "residual.additions.*",
-        )
+        routed = "guard.*", *RESIDUAL_FIRST_FIT
         return (*super()._spent_settings(), *(routed if self._world.rounds else ()))
 
     def _check_inputs(self) -> None:

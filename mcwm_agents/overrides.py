@@ -21,6 +21,8 @@ BUILT_IN = (
     *("residual.backend", "residual.max_features", "residual.additions.frequencies"),
     "confidence.initial_error_scale",
 )
+# The residual candidate reads these at its first fit alone.
+RESIDUAL_FIRST_FIT = ("residual.epochs", "residual.patience", "residual.threshold", "residual.additions.*")
 
 
 def overridden(config: S, changes: Mapping[str, Any]) -> S:

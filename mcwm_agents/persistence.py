@@ -37,6 +37,10 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
     def _finish_loading(self, same_target: bool | None) -> None:
         """Apply the changes that `load` was given to the state that it has restored."""
 
+    @abstractmethod
+    def _prepare_to_save(self) -> None:
+        """Bring the state up to date, since `save` may be called in the middle of a step."""
+
     def _excluded_save_params(self) -> list[str]:
         # An id can be made again. A live environment or a factory is the caller's to pass to `load`.
         envs = ["eval_env"] if isinstance(getattr(self, "sim_env", None), str) else ["eval_env", "sim_env"]
@@ -48,6 +52,8 @@ class PersistentAlgorithm(OffPolicyAlgorithm):
         exclude: Iterable[str] | None = None,
         include: Iterable[str] | None = None,
     ) -> None:
+        """Write the agent with its replay, atomically. `exclude=["replay_buffer"]` makes the file smaller."""
+        self._prepare_to_save()
         exclude = set(exclude or ())
         sb3_zip = io.BytesIO()
         super().save(sb3_zip, exclude, set(include or ()) - set(self.saved))

@@ -59,9 +59,6 @@ class PlusLoop(EnsembleSAC):
     def _observe(self, unscaled: Transitions) -> None:
         """The policy's statistics move at each refit instead."""
 
-    def _scales_by_default(self) -> bool:
-        return True
-
     def _refit_due(self, row_count: int, first_at: int) -> bool:
         return row_count >= (self._fitted_rows + self.config.refit.every if self._fitted_rows else first_at)
 

@@ -62,9 +62,9 @@ class Pretraining(PlusLoop):
         self._companions.find_simulator(env, self.sim_env)
 
     def _scales_by_default(self) -> bool:
-        """Networks that are taken over from a file keep the units that they were trained in."""
+        """On every task, except that networks from a file keep the units that they were trained in."""
         if (path := vars(self)["pretrained"]) is None:
-            return super()._scales_by_default()
+            return True
         return bool(archive.plain_attributes(self._read_pretrained(path)[0])["scaling"])
 
     def _spent_settings(self) -> tuple[str, ...]:

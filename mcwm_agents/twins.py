@@ -51,6 +51,10 @@ def obstacle(task: VecEnv, for_simulator: bool = False) -> str | None:
     return None
 
 
+def brings_simulator(env: VecEnv) -> bool:
+    return is_task(env) and obstacle(env, for_simulator=True) is None
+
+
 def twin(task: VecEnv, domain: str) -> gym.Env:
     """The task in `domain`. In its own domain, the twin also has the edits to its model."""
     env = _rebuilt(task, domain)

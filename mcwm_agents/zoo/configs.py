@@ -10,15 +10,13 @@ import gymnasium as gym
 from pydantic import Field, field_validator
 
 import mcwm_envs
-from mcwm_agents.config import MAX_TEST_STEPS, EpisodesConfig
+from mcwm_agents.config import AS_IN_FORMAT_1, MAX_TEST_STEPS, EpisodesConfig
 from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.settings import Count, Natural, NonNegative, Repeats, Section, leaves, merge, parse
 from mcwm_agents.zoo.algorithms import checked_name, config_name, is_ours
 from mcwm_agents.zoo.notation import dump_yaml, load_yaml, parse_pairs, read_yaml
 
 FORMAT_VERSION = 2
-# The settings of our agents that format 1 lacks, with the values that keep its behaviour.
-AS_IN_FORMAT_1 = {"scaling": False}
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
 RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
 DATA_KEYS = ("sim_data", "target_data")

@@ -5,10 +5,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from mcwm_agents.config import AS_IN_FORMAT_1
 from mcwm_agents.settings import leaves
 from mcwm_agents.zoo import ALGORITHMS, records
 from mcwm_agents.zoo.algorithms import config_name
-from mcwm_agents.zoo.configs import AS_IN_FORMAT_1, RunConfig
+from mcwm_agents.zoo.configs import RunConfig
 from mcwm_agents.zoo.notation import load_yaml
 
 # What may differ between the runs of one method on one task.

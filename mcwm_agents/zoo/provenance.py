@@ -59,8 +59,8 @@ def input_files(entrant: Entrant) -> dict[str, set[Path]]:
     return {role: paths for role, paths in existing.items() if paths}
 
 
-def input_digests(entrant: Entrant) -> dict[str, str]:
-    return {role: inputs.digest(paths) for role, paths in input_files(entrant).items()}
+def input_paths(entrant: Entrant) -> list[Path]:
+    return sorted(set().union(*input_files(entrant).values()))
 
 
 def describe_run(entrant: Entrant) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def describe_run(entrant: Entrant) -> dict[str, Any]:
         "results_version": results_versions(entrant),
         "code_fingerprint": CODE_FINGERPRINT,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
-        "files": input_digests(entrant),
+        "files": {role: inputs.digest(paths) for role, paths in input_files(entrant).items()},
         "later_defaults": later_defaults(entrant.config, entrant.defaults),
         "precision": entrant.diagnostics()["precision"],
         "threads": entrant.config.num_threads,

@@ -19,7 +19,7 @@ from mcwm_agents.zoo.agents import build_entrant
 from mcwm_agents.zoo.checkpoints import Checkpoints
 from mcwm_agents.zoo.configs import RunConfig, differences, read_run_config
 from mcwm_agents.zoo.entrant import Entrant
-from mcwm_agents.zoo.provenance import describe_run, input_files, peak_memory_mb
+from mcwm_agents.zoo.provenance import describe_run, input_paths, peak_memory_mb
 from mcwm_agents.zoo.surroundings import limited_threads, make_target
 from mcwm_agents.zoo.writers import Events, MetricsFile, Milestones
 
@@ -50,7 +50,7 @@ def train(
             return run_dir, _resume(entrant, run_dir)
         with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, entrant.config.to_yaml())
-            origin.write(folder, itertools.chain(*input_files(entrant).values()))
+            origin.write(folder, input_paths(entrant))
             console.print_start(entrant.config, folder, "There was nothing to resume." if resume else None)
             return folder, _finish(entrant, Checkpoints(entrant, folder, describe_run(entrant)))
 

@@ -50,7 +50,7 @@ class RunEnvs:
             name, kwargs = config.env, merge(inherited, config.sim_env_kwargs)
         else:
             task = DummyVecEnv([lambda: self.target])
-            has_twin = twins.is_task(task) and twins.obstacle(task, for_simulator=True) is None
+            has_twin = twins.brings_simulator(task)
             return self._opened.enter_context(twins.twin(task, "simulator")) if has_twin else None
         return self._open("sim_env", name, partial(pair.make_simulator, name, **kwargs))
 

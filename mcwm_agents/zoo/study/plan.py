@@ -1,7 +1,6 @@
 """Expands a study file, and builds each of its agents once, so that a mistake shows before any run."""
 
 from contextlib import closing
-from itertools import chain
 from typing import Any
 
 from mcwm_agents.errors import InputError
@@ -9,7 +8,7 @@ from mcwm_agents.settings import merge, parse
 from mcwm_agents.zoo.agents import build_entrant
 from mcwm_agents.zoo.algorithms import algorithm_class, takes
 from mcwm_agents.zoo.configs import RunConfig, as_run, packaged_run
-from mcwm_agents.zoo.provenance import describe_run, input_files
+from mcwm_agents.zoo.provenance import describe_run, input_paths
 from mcwm_agents.zoo.study.file import StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
@@ -49,7 +48,7 @@ def _group(study: StudyFile, name: str, task_name: str) -> Group:
     config = parse(RunConfig, values | _inputs_used(method.algo, task, values["hyperparams"]))
     entrant = build_entrant(config)
     with closing(entrant.envs):
-        facts, paths = describe_run(entrant), sorted(set(chain(*input_files(entrant).values())))
+        facts, paths = describe_run(entrant), input_paths(entrant)
     resolved = entrant.config
     if "precision" in resolved.hyperparams:
         # As asked for and not as chosen here, so that a cell is the same cell on every machine.
