@@ -109,6 +109,7 @@ def edit(name):
     ("task", "names"),
     [
         ({"env": "my_plant:Plant-v0"}, ["my_plant.py", "my_constants.py", "at_import.json", "at_start.json"]),
+        ({"env": "my_plant:MCWM/Hopper-v5"}, ["my_plant.py"]),
         (HOPPER, ["robot.xml", "body.xml"]),
         ({"env": "Toy/Slider-v0", "target_data": "log.npz"}, ["log.npz"]),
     ],

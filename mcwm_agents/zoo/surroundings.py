@@ -18,6 +18,7 @@ from mcwm_agents.settings import merge
 from mcwm_agents.zoo import inputs
 from mcwm_agents.zoo.algorithms import takes
 from mcwm_agents.zoo.configs import DATA_KEYS, RunConfig
+from mcwm_envs import SUITE
 
 
 def make_target(config: RunConfig, **kwargs: object) -> gym.Env:
@@ -67,7 +68,8 @@ class RunEnvs:
         self._opened.close()
 
     def _open(self, role: str, env_id: str, make: Callable[[], gym.Env]) -> gym.Env:
-        if pair.is_task_id(env_id):
+        # Behind a module of the user's, even a task of the suite may have been changed.
+        if env_id in SUITE:
             return self._opened.enter_context(make())
         with inputs.recording() as read:
             env = self._opened.enter_context(make())
