@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mcwm_agents.config import MCWMConfig
-from mcwm_agents.settings import merge
-from mcwm_agents.zoo import records
-from mcwm_agents.zoo.configs import RunConfig
+from mcwm_agents.agents.mcwm import MCWMConfig
+from mcwm_agents.schema import merge
+from mcwm_agents.zoo.run import records
+from mcwm_agents.zoo.run.configs import RunConfig
 from mcwm_agents.zoo.study.manifest import Cell, Group, Manifest
 
 STEPS = 50_000

@@ -3,9 +3,9 @@
 import gymnasium as gym
 
 import mcwm_envs
-from mcwm_agents.episodes import evaluate
-from mcwm_agents.zoo.configs import FinalTestConfig
-from mcwm_agents.zoo.console import describe_means
+from mcwm_agents.interaction.episodes import evaluate
+from mcwm_agents.zoo.run.configs import FinalTestConfig
+from mcwm_agents.zoo.run.console import describe_means
 
 
 def score(task: str) -> str:

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 from mcwm_agents import MCWM
-from mcwm_agents.episodes import collect_random
-from mcwm_agents.models.routed import Router
-from mcwm_agents.phases import Phases
+from mcwm_agents.interaction.episodes import collect_random
 from mcwm_agents.streams import Streams
-from mcwm_agents.zoo import records
-from mcwm_agents.zoo.configs import read_run_config
-from mcwm_agents.zoo.surroundings import limited_threads, make_target
+from mcwm_agents.timing import PhaseTimer
+from mcwm_agents.world_models.router import Router
+from mcwm_agents.zoo.run import records
+from mcwm_agents.zoo.run.configs import read_run_config
+from mcwm_agents.zoo.run.environments import limited_threads, make_target
 
 
 def main(folder: Path, datasets: int = 5) -> None:
@@ -27,7 +27,7 @@ def main(folder: Path, datasets: int = 5) -> None:
         world = Router(obs_size, action_size, agent.config, Streams(seed), units=units)
         world.simulator.load_state_dict(agent._world.simulator.state_dict())
         rows = collect_random(env, range(agent.config.initial_steps), seed, agent.device, units.dtype)
-        world.fit_target(units.rows_in(rows), Phases())
+        world.fit_target(units.rows_in(rows), PhaseTimer())
         risks = ", ".join(f"{name} {risk:.4f}" for name, risk in world.risks.items())
         print(f"dataset {seed}: {world.selected} ({risks}), RMSE ratio {world.rmse_ratio:.1f}", flush=True)
 

@@ -7,7 +7,9 @@ from stable_baselines3 import SAC
 
 import mcwm_envs
 from benchmarks.measure import print_table
-from mcwm_agents.zoo import cli, configs, run
+from mcwm_agents.zoo import cli
+from mcwm_agents.zoo.run import configs
+from mcwm_agents.zoo.run.train import train_run
 
 
 def main(envs: Sequence[str], steps: int) -> None:
@@ -20,8 +22,10 @@ def main(envs: Sequence[str], steps: int) -> None:
 
     timings = {}
     for env in envs:
-        config = configs.from_arguments(cli._parser().parse_args(["train", "--env", env, "-n", str(steps)]))
-        timings[env] = run.train(config)[1]["timing"]
+        config = configs.from_arguments(
+            cli.build_parser().parse_args(["train", "--env", env, "-n", str(steps)])
+        )
+        timings[env] = train_run(config)[1]["timing"]
     phases = dict.fromkeys(phase for timing in timings.values() for phase in timing)
     rows = [(phase, *(f"{t.get(phase, 0) / 60:.1f}" for t in timings.values())) for phase in phases]
     rows.append(("total over stock SAC's", *(f"{t['total'] / stock:.2f}×" for t in timings.values())))

@@ -9,8 +9,8 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from benchmarks.measure import print_table
 from mcwm_agents import MCWM
-from mcwm_agents.replay import COLUMNS
-from mcwm_agents.zoo.writers import MetricsFile
+from mcwm_agents.data.replay import COLUMNS
+from mcwm_agents.zoo.run.writers import MetricsFile
 
 ENV = "MCWM/WalkerFriction-v5"
 PIECES = 10

@@ -12,11 +12,11 @@ import torch
 
 from benchmarks.measure import print_table, race
 from mcwm_agents import EnsembleSAC
-from mcwm_agents.config import BackboneConfig, Precision
-from mcwm_agents.precision import emulates, product
+from mcwm_agents.agents.config import AgentConfig
+from mcwm_agents.nn.precision import Precision, emulates, product
 
 ENV = "MCWM/HalfCheetahGravity-v5"
-PAPER = BackboneConfig()
+PAPER = AgentConfig()
 REPLAY_ROWS = 2_000
 SB3, SBX = "SB3 SAC, same networks", "SBX SAC, same networks, policy_delay=2"
 

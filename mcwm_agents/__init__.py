@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mcwm_agents.backbone import EnsembleSAC
-    from mcwm_agents.darc import DARC
-    from mcwm_agents.mbpo import MBPO
-    from mcwm_agents.mcwm import MCWM
-    from mcwm_agents.mcwm_plus import MCWMPlus
-    from mcwm_agents.rules import Rules
-    from mcwm_agents.world_model import RoutedWorldModel
+    from mcwm_agents.agents.darc.agent import DARC
+    from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+    from mcwm_agents.agents.mbpo import MBPO
+    from mcwm_agents.agents.mcwm import MCWM
+    from mcwm_agents.agents.mcwm_plus.agent import MCWMPlus
+    from mcwm_agents.interaction.rules import Rules
+    from mcwm_agents.world_models.standalone import RoutedWorldModel
 
 __all__ = ["DARC", "MBPO", "MCWM", "EnsembleSAC", "MCWMPlus", "RoutedWorldModel", "Rules"]
 
 _MODULES = {
-    "DARC": "darc",
-    "EnsembleSAC": "backbone",
-    "MBPO": "mbpo",
-    "MCWM": "mcwm",
-    "MCWMPlus": "mcwm_plus",
-    "RoutedWorldModel": "world_model",
-    "Rules": "rules",
+    "DARC": "agents.darc.agent",
+    "EnsembleSAC": "agents.ensemble_sac",
+    "MBPO": "agents.mbpo",
+    "MCWM": "agents.mcwm",
+    "MCWMPlus": "agents.mcwm_plus.agent",
+    "RoutedWorldModel": "world_models.standalone",
+    "Rules": "interaction.rules",
 }
 
 

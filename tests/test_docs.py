@@ -8,9 +8,12 @@ import gymnasium as gym
 import pytest
 from ruamel.yaml import YAML
 
-from mcwm_agents.config import DARCConfig, FitConfig, MCWMConfig, SACConfig
-from mcwm_agents.plus_config import PlusConfig
-from mcwm_agents.settings import leaves
+from mcwm_agents.agents.config import EnsembleSACConfig
+from mcwm_agents.agents.darc.agent import DARCConfig
+from mcwm_agents.agents.mcwm import MCWMConfig
+from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
+from mcwm_agents.schema import leaves
+from mcwm_agents.world_models.fitting import FitConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,11 +37,11 @@ def test_every_setting_is_documented_with_its_default():
     for section in ("residual", "termination_head"):
         for name in FitConfig.model_fields:
             documented.setdefault(f"{section}.{name}", documented[f"ensemble.{name}"])
-    assert documented == defaults(SACConfig, DARCConfig, MCWMConfig)
+    assert documented == defaults(EnsembleSACConfig, DARCConfig, MCWMConfig)
 
 
 def test_mcwm_plus_has_the_defaults_on_its_page_and_otherwise_those_of_mcwm():
-    documented, actual = documented_defaults([PLUS]), defaults(PlusConfig)
+    documented, actual = documented_defaults([PLUS]), defaults(MCWMPlusConfig)
     inherited = {name: value for name, value in defaults(MCWMConfig).items() if name in actual}
     assert inherited | documented == actual
 

@@ -10,10 +10,10 @@ from gymnasium.spaces import Box
 from stable_baselines3.common.logger import KVWriter, Logger
 
 from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC, MCWMPlus
-from mcwm_agents.models.base import Prediction
-from mcwm_agents.settings import merge
-from mcwm_agents.state import snapshot
-from mcwm_agents.transitions import Transitions
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.saving.state import snapshot
+from mcwm_agents.schema import merge
+from mcwm_agents.world_models.base import Prediction
 
 HORIZON = 10
 

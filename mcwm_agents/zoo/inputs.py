@@ -141,7 +141,7 @@ def _imports(name: str, path: Path) -> Iterator[str]:
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
-def kept(paths: Iterable[Path]) -> set[Path]:
+def existing(paths: Iterable[Path]) -> set[Path]:
     return {path for path in paths if path not in _written and path.is_file()}
 
 

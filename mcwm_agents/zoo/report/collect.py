@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.settings import leaves
-from mcwm_agents.zoo import configs, records
-from mcwm_agents.zoo.identity import NOT_IDENTITY, without
-from mcwm_agents.zoo.notation import load_yaml, read_yaml
+from mcwm_agents.schema import leaves
+from mcwm_agents.zoo.run import configs, records
+from mcwm_agents.zoo.run.identity import NOT_IDENTITY, without
 from mcwm_agents.zoo.study.manifest import SUFFIX, SUPERSEDED, Cell, Group, Manifest, read_manifest
+from mcwm_agents.zoo.yaml_io import load_yaml, read_yaml
 
 # The fingerprint of the training code whose results are version 1.
 FIRST_CODE = "01681594b432bd21"

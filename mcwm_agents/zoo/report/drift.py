@@ -9,10 +9,10 @@ from operator import methodcaller
 from statistics import fmean
 from typing import Any
 
-from mcwm_agents.settings import leaves
-from mcwm_agents.zoo import records
-from mcwm_agents.zoo.identity import NOT_IDENTITY, identity
+from mcwm_agents.schema import leaves
 from mcwm_agents.zoo.report.collect import Record, Study, cell_of
+from mcwm_agents.zoo.run import records
+from mcwm_agents.zoo.run.identity import NOT_IDENTITY, identity
 from mcwm_agents.zoo.study.manifest import Group
 
 OTHER_FILES = ("sim_env", "sim_data", "target_data", "pretrained")

@@ -11,10 +11,10 @@ from typing import Any
 
 from mcwm_agents.errors import InputError, one_line
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo import folders, origin, records
-from mcwm_agents.zoo.notation import load_yaml
-from mcwm_agents.zoo.provenance import CODE_FINGERPRINT
+from mcwm_agents.zoo.run import folders, origin, records
+from mcwm_agents.zoo.run.provenance import CODE_FINGERPRINT
 from mcwm_agents.zoo.study.process import STOPPED, Processes
+from mcwm_agents.zoo.yaml_io import load_yaml
 
 Files = dict[str, bytes]
 # How often a cell is begun again after its node is lost. A cell that fails by itself is not.

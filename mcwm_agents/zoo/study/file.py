@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.settings import Count, Natural, Section, parse
-from mcwm_agents.zoo.configs import Seed
-from mcwm_agents.zoo.notation import read_yaml
+from mcwm_agents.schema import Count, Natural, Section, parse
+from mcwm_agents.zoo.run.configs import Seed
+from mcwm_agents.zoo.yaml_io import read_yaml
 
 FORMAT_VERSION = 1
 Direction = Literal["reference minus method", "method minus reference"]

@@ -4,11 +4,11 @@ from contextlib import closing
 from typing import Any
 
 from mcwm_agents.errors import InputError
-from mcwm_agents.settings import merge, parse
-from mcwm_agents.zoo.agents import build_entrant
+from mcwm_agents.schema import merge, parse
 from mcwm_agents.zoo.algorithms import algorithm_class, takes
-from mcwm_agents.zoo.configs import RunConfig, as_run, packaged_run
-from mcwm_agents.zoo.provenance import describe_run, input_paths
+from mcwm_agents.zoo.run.build import build_trainer
+from mcwm_agents.zoo.run.configs import RunConfig, as_run, packaged_run
+from mcwm_agents.zoo.run.provenance import describe_run, input_paths
 from mcwm_agents.zoo.study.file import StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
@@ -46,10 +46,10 @@ def _group(study: StudyFile, name: str, task_name: str) -> Group:
     for layer in (as_run(study.hyperparams), budget, as_run(method.hyperparams)):
         values = merge(values, layer)
     config = parse(RunConfig, values | _inputs_used(method.algo, task, values["hyperparams"]))
-    entrant = build_entrant(config)
-    with closing(entrant.envs):
-        facts, paths = describe_run(entrant), input_paths(entrant)
-    resolved = entrant.config
+    trainer = build_trainer(config)
+    with closing(trainer.envs):
+        facts, paths = describe_run(trainer), input_paths(trainer)
+    resolved = trainer.config
     if "precision" in resolved.hyperparams:
         # As asked for and not as chosen here, so that a cell is the same cell on every machine.
         resolved.hyperparams["precision"] = config.hyperparams.get("precision", "auto")

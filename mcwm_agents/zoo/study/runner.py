@@ -14,8 +14,9 @@ from zipfile import BadZipFile
 from rich.progress import BarColumn, Progress, TextColumn
 
 from mcwm_agents.errors import Busy, InputError, Stopped, one_line
-from mcwm_agents.zoo import BUSY, console, folders, records, signals
-from mcwm_agents.zoo.checkpoints import read_state
+from mcwm_agents.zoo import BUSY, signals
+from mcwm_agents.zoo.run import console, folders, records
+from mcwm_agents.zoo.run.checkpoints import read_state
 from mcwm_agents.zoo.study.manifest import SUPERSEDED, Cell, Manifest
 from mcwm_agents.zoo.study.process import Executor
 

@@ -1,0 +1,1 @@
+"""The agents. Each wires components together, and has its config beside it."""

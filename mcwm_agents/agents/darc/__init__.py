@@ -1,0 +1,1 @@
+"""DARC and its domain classifiers."""

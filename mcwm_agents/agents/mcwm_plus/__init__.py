@@ -1,0 +1,1 @@
+"""MCWMPlus, and the components that only it uses."""

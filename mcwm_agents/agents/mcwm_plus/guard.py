@@ -1,0 +1,63 @@
+"""RowTests from the first target steps whether what was learned in the simulator misleads."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.nn.normalisers import CONSTANT_BELOW
+from mcwm_agents.world_models.base import Predictor
+
+# In standard errors. Chance alone passes it in about 1 run of 700.
+MIN_EVIDENCE = 3.0
+# Draws of the policy that a state's usual prediction is averaged over.
+DRAWS = 8
+
+
+def action_error_ratio(model: Predictor, rows: Transitions, other_actions: Tensor, scale: Tensor) -> float:
+    """The model's error on `rows`, over its error when it is told of other actions than those taken.
+
+    A simulator may be far off and still of use. The ratio is below 1 as long as it has the direction of an
+    action's effect right, and above 1 if it has it backward. `other_actions` are second draws of the policy
+    at the same states, and `scale` is the size of a usual change in each coordinate.
+    """
+    error, other_error = (
+        ((model.predict(rows.obs, action).next_obs - rows.next_obs) / scale).square().mean().item()
+        for action in (rows.action, other_actions)
+    )
+    return error / max(other_error, CONSTANT_BELOW**2)
+
+
+def action_agreement(
+    model: Predictor, rows: Transitions, draw: Callable[[Tensor], Tensor], scale: Tensor
+) -> float:
+    """The covariance of an action's predicted effect with what then happened, in standard errors.
+
+    It is positive if the model has the direction right, negative if it has it backward, and a standard normal
+    if the action shows no effect within the step. `draw` gives the policy's random actions at some states.
+    """
+    usual = torch.stack([model.predict(rows.obs, draw(rows.obs)).next_obs for _ in range(DRAWS)]).mean(0)
+    effect, change = model.predict(rows.obs, rows.action).next_obs - usual, rows.next_obs - rows.obs
+    # What the state alone explains is noise here, and on Ant it is most of the change.
+    count, size = rows.obs.shape
+    # Up to cubes, as far as there are four rows for each term.
+    powers = [rows.obs.double() ** power for power in range(1, min(count // (4 * size), 3) + 1)]
+    design = torch.cat([torch.ones_like(change[:, :1]).double(), *powers], dim=-1)
+    inverse = torch.linalg.pinv(design)
+    effect, change = (
+        x - design @ (inverse @ x) for x in ((effect / scale).double(), (change / scale).double())
+    )
+    products = (effect * change).mean(-1)
+    freedom = 1 - design.shape[1] / count
+    return (products.sum() / products.norm()).nan_to_num(0.0).item() * freedom**0.5
+
+
+def misleads(agreement: float, in_simulator: float, error_ratio: float, max_error_ratio: float) -> bool:
+    """Only a model that has the direction right in its own simulator can show that the target differs."""
+    backward = agreement < -MIN_EVIDENCE and in_simulator > MIN_EVIDENCE
+    too_high = not error_ratio <= max_error_ratio
+    if max_error_ratio < 1:
+        # The user asks the simulator to prove its worth.
+        return backward or too_high
+    return backward and (max_error_ratio == 1 or too_high)

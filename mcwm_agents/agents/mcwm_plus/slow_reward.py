@@ -1,0 +1,117 @@
+"""Rewards that mostly follow something slow and unobserved, such as distance, are trained on by their change.
+
+With r = fast(a) + p, the discounted sum of p is that of Δp/(1 − γ) plus a term that no action affects.
+A critic cannot see p, but it can see what makes p change.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.nn.normalisers import CONSTANT_BELOW, column_scale
+from mcwm_agents.schema import Fraction, Positive, Section
+
+# Only keeps a regression on dependent columns solvable.
+RIDGE = 1e-6
+
+
+class SlowRewardConfig(Section):
+    min_unexplained: Fraction = 0.1
+    min_correlation: Fraction = 0.99
+    horizon: Positive = 100.0
+    max_change: Positive = 10.0
+
+
+class SlowReward:
+    """Does nothing until `decide` has found such a part in some consecutive rows."""
+
+    saved = ("unexplained", "correlation", "action_cost", "level", "limit")
+
+    def __init__(self, config: SlowRewardConfig | None, action_size: int, device: torch.device | str) -> None:
+        self.config = config
+        self.unexplained = self.correlation = self.level = self.limit = 0.0
+        self.action_cost = torch.zeros(2 * action_size, dtype=torch.float64, device=device)
+
+    @property
+    def active(self) -> bool:
+        config = self.config
+        return (
+            config is not None
+            and self.unexplained > config.min_unexplained
+            and self.correlation > config.min_correlation
+        )
+
+    def decide(self, rows: Transitions) -> None:
+        """Measure how slowly p moves, and how much of it the observations leave unexplained."""
+        self.unexplained = self.correlation = 0.0
+        follows = _follows(rows[1:], rows[:-1])
+        if follows.sum() < 2 or rows.reward.std() <= CONSTANT_BELOW:
+            return
+        slow = self._separate(rows, follows)
+        steps = rows.steps.double()
+        features = torch.cat([steps, steps.square()], dim=-1)
+        features, slow = features - features.mean(0), slow - slow.mean()
+        left = slow - features @ _regress(features, slow)
+        self.unexplained = (left.var() / slow.var().clamp(min=CONSTANT_BELOW**2)).item()
+        self.correlation = _lag_correlation(slow, follows)
+
+    def refit(self, rows: Transitions) -> None:
+        if self.config is not None and self.active and (follows := _follows(rows[1:], rows[:-1])).any():
+            slow = self._separate(rows, follows)
+            self.level = slow.mean().item()
+            self.limit = self.config.max_change * slow.diff()[follows].abs().mean().item()
+
+    def _separate(self, rows: Transitions, follows: Tensor) -> Tensor:
+        """Fit fast(a) in differences, where the slow part all but vanishes, and return p."""
+        self.action_cost = _regress(
+            _action_terms(rows).diff(dim=0)[follows], rows.reward.double().diff()[follows]
+        )
+        return self._slow(rows)
+
+    def relabel(self, rows: Transitions, previous: Transitions) -> Transitions:
+        """fast(a) + horizon·Δp in place of the reward. `previous` holds the row stored before each."""
+        if self.config is None or not self.active:
+            return rows
+        slow = self._slow(rows)
+        change = (slow - self._slow(previous)).clamp(-self.limit, self.limit) * _follows(rows, previous)
+        return replace(rows, reward=(rows.reward - slow + self.config.horizon * change).float())
+
+    def relabel_consecutive(self, rows: Transitions) -> Transitions:
+        return self.relabel(rows, rows[torch.arange(len(rows)) - 1]) if self.active else rows
+
+    def with_level(self, rows: Transitions) -> Transitions:
+        """Adds the mean of p, which is what each step after a termination would have earned."""
+        return replace(rows, reward=rows.reward + self.level) if self.active else rows
+
+    def _slow(self, rows: Transitions) -> Tensor:
+        return rows.reward - _action_terms(rows) @ self.action_cost
+
+    def describe(self) -> dict[str, Any]:
+        return {"active": self.active, "unexplained": self.unexplained, "correlation": self.correlation}
+
+
+def _lag_correlation(values: Tensor, follows: Tensor) -> float:
+    """Of ranks, which a few jumps at unflagged penalties hardly move."""
+    ranks = values.argsort(stable=True).argsort().double()
+    return torch.corrcoef(torch.stack([ranks[1:][follows], ranks[:-1][follows]]))[0, 1].nan_to_num(0.0).item()
+
+
+def _follows(rows: Transitions, previous: Transitions) -> Tensor:
+    """Whether each row goes on from the one before, with no penalty in either to make the reward jump."""
+    same_episode = (rows.obs == previous.next_obs).all(-1) & (previous.terminated == 0)
+    return same_episode & (rows.violation + previous.violation == 0)
+
+
+def _action_terms(rows: Transitions) -> Tensor:
+    action = rows.action.double()
+    return torch.cat([action, action.square()], dim=-1)
+
+
+def _regress(features: Tensor, target: Tensor) -> Tensor:
+    scale = column_scale(features)
+    x = features / scale
+    ridge = RIDGE * len(x) * torch.eye(x.shape[1], dtype=x.dtype, device=x.device)
+    return torch.linalg.solve(x.T @ x + ridge, x.T @ target) / scale

@@ -1,0 +1,1 @@
+"""Transitions: the batch type, the replay buffer, logged datasets and their units."""

@@ -1,0 +1,140 @@
+"""SB3's replay buffer with a violation flag, read through the agent's own random streams."""
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.data.units import Units
+from mcwm_agents.memory import require_memory
+
+COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "violations")
+
+
+class Replay(ReplayBuffer):
+    """It stores rows as SB3's does, with actions in [-1, 1], and hands them out in the agent's units."""
+
+    # If set, only this many of the newest rows are handed out. The others come from an earlier target.
+    current_rows: int | None = None
+
+    def __init__(
+        self,
+        size: int,
+        observation_space: spaces.Box,
+        action_space: spaces.Box,
+        units: Units,
+        device: torch.device,
+    ) -> None:
+        obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        # Float32 would round away the movement of a coordinate that has a large offset.
+        wide = units.scaled and not np.can_cast(observation_space.dtype, np.float32)
+        require_memory(f"buffer_size={size:,}", size, obs_size, action_size, 2 * obs_size * wide)
+        flat = spaces.Box(-np.inf, np.inf, (obs_size,), np.float64 if wide else np.float32)
+        super().__init__(size, flat, action_space, device)
+        self.violations = np.zeros_like(self.rewards)
+        self.units = units
+        low, high = (b.astype(float) if units.scaled else b for b in (action_space.low, action_space.high))
+        self._centre, self._radius = ((high + low) / 2).ravel(), ((high - low) / 2).ravel()
+
+    @property
+    def usable(self) -> int:
+        return self.size() if self.current_rows is None else min(self.current_rows, self.size())
+
+    def add(self, obs: np.ndarray, next_obs: np.ndarray, *args: Any, **kwargs: Any) -> None:
+        self.violations[self.pos] = 0
+        super().add(np.reshape(obs, (1, -1)), np.reshape(next_obs, (1, -1)), *args, **kwargs)
+        if self.current_rows is not None:
+            self.current_rows += 1
+
+    def resized(self, size: int) -> "Replay":
+        """A buffer of that size with the newest rows of this one."""
+        spaces_ = cast(tuple[spaces.Box, spaces.Box], (self.observation_space, self.action_space))
+        other = Replay(size, *spaces_, self.units, self.device)
+        other.load_state_dict(self.state_dict())
+        other.current_rows = self.current_rows
+        return other
+
+    def flag_last_row(self) -> None:
+        self.violations[self.pos - 1] = 1
+
+    def add_row(self, *columns: Any) -> None:
+        """One transition, in the order of `Transitions.of`."""
+        arrays: list[Any] = [np.array([value]) for value in columns]
+        self.add_rows(Transitions.of(*arrays, dtype=self.units.dtype))  # type: ignore[misc]
+
+    def add_rows(self, rows: Transitions) -> None:
+        """`rows` are in the environment's units."""
+        rows, end = rows[-self.buffer_size :], self.pos + len(rows)
+        index = np.arange(end - len(rows), end) % self.buffer_size
+        unit = (rows.action.cpu().numpy() - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        self.actions[index, 0], self.timeouts[index] = unit, 0
+        for column, values in (
+            (self.observations, rows.obs),
+            (self.rewards, rows.reward),
+            (self.next_observations, rows.next_obs),
+            (self.dones, rows.terminated),
+            (self.violations, rows.violation),
+        ):
+            column[index, 0] = values.cpu().numpy()
+        self.pos, self.full = end % self.buffer_size, self.full or end >= self.buffer_size
+
+    def draw(self, rows: int, generator: torch.Generator) -> Transitions:
+        """Uniform rows, with replacement."""
+        return self._rows(self._placed(torch.randint(self.usable, (rows,), generator=generator)))
+
+    def draw_with_previous(self, rows: int, generator: torch.Generator) -> tuple[Transitions, Transitions]:
+        """As `draw`, and the row stored before each. That one may belong to another episode."""
+        index = self._placed(torch.randint(self.usable, (rows,), generator=generator))
+        return self._rows(index), self._rows(index - 1)
+
+    def subset(self, at_most: int, generator: torch.Generator) -> Transitions:
+        """Uniform rows, without replacement."""
+        return self._rows(self._placed(torch.randperm(self.usable, generator=generator)[:at_most]))
+
+    def latest(self, at_most: int) -> Transitions:
+        return self.units.rows_in(self.latest_unscaled(at_most))
+
+    def latest_unscaled(self, at_most: int) -> Transitions:
+        return self._unscaled(np.arange(self.pos - min(at_most, self.usable), self.pos) % self.buffer_size)
+
+    def earliest(self, at_most: int) -> Transitions:
+        return self._rows((self.pos - self.usable + np.arange(min(at_most, self.usable))) % self.buffer_size)
+
+    def _placed(self, numbers: torch.Tensor) -> np.ndarray:
+        """Where the usable rows with these numbers are stored."""
+        first = 0 if self.usable == self.size() else self.pos - self.usable
+        return (first + numbers.numpy()) % self.buffer_size
+
+    def _rows(self, index: np.ndarray) -> Transitions:
+        return self.units.rows_in(self._unscaled(index))
+
+    def _unscaled(self, index: np.ndarray) -> Transitions:
+        return Transitions.of(
+            self.observations[index, 0],
+            self._centre + self._radius * self.actions[index, 0],
+            self.rewards[index, 0],
+            self.next_observations[index, 0],
+            self.dones[index, 0] * (1 - self.timeouts[index, 0]),
+            self.violations[index, 0],
+            self.device,
+            self.units.dtype,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        columns = {name: torch.from_numpy(getattr(self, name)[: self.size()]) for name in COLUMNS}
+        return {"position": self.pos, **columns}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        rows, position = len(state["rewards"]), state["position"]
+        if rows == self.buffer_size:
+            index = np.arange(rows)
+        else:
+            # The buffer may have another size now: lay its newest rows out in time order.
+            index = (np.arange(position - rows, position) % max(rows, 1))[-self.buffer_size :]
+            position = len(index)
+        for name in COLUMNS:
+            getattr(self, name)[: len(index)] = state[name].cpu().numpy()[index]
+        self.pos, self.full = position % self.buffer_size, len(index) == self.buffer_size

@@ -1,0 +1,43 @@
+"""The protocol that every algorithm is held to: how target steps are spent and measured."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mcwm_agents.schema import Count, Natural, NonNegative, Repeats, Section
+
+# In an env without a time limit, this many steps stand for an episode in validation and in a budget.
+UNENDING_STEPS = 1_000
+# The final test, which is played once, goes further.
+MAX_TEST_STEPS = 10_000
+
+
+class EpisodesConfig(Section):
+    episodes: Repeats
+    first_seed: Natural
+
+    @property
+    def seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.episodes)
+
+
+class ValidationConfig(EpisodesConfig):
+    episodes: Repeats = 5
+    first_seed: Natural = 10_000
+    max_steps: Count | None = None
+    checkpoints: Count = 8
+
+
+class RestorationConfig(Section):
+    min_gain: NonNegative = 0.05
+    max_extra_violations: NonNegative = 1.0
+
+
+class ProtocolConfig(Section):
+    """How target steps are spent and measured, whatever the agent."""
+
+    initial_steps: Natural = 10_000
+    learning_starts: Natural = 2_000
+    violation_key: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    log_every: Count = 1_000
+    validation: ValidationConfig | None = ValidationConfig()

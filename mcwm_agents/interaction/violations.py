@@ -1,0 +1,112 @@
+"""Reading violations from an environment, and counting them. None means not measured."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from mcwm_agents.data.flags import ViolationKey, ambiguous_cost, is_indicator
+from mcwm_agents.errors import EnvOutputError
+
+DEFAULT_KEYS = ("violation", "cost")
+# A cost that is positive at each of a run's first steps is questioned after this many, or sooner if
+# learning starts sooner, but never on fewer than the second figure.
+COST_STEPS, LEAST_COST_STEPS = 200, 20
+
+
+@dataclass(frozen=True)
+class ViolationSignal:
+    """A positive value under `key` in a step's info, or failing that `rule` on the next observation."""
+
+    key: ViolationKey = None
+    rule: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, info: Mapping[str, Any], next_obs: np.ndarray) -> bool | None:
+        for key in DEFAULT_KEYS if self.key is None else (self.key,) if self.key else ():
+            if info.get(key) is not None:
+                value = np.asarray(info[key])
+                if value.dtype.kind not in "biuf" or np.isnan(value).any():
+                    raise EnvOutputError(
+                        f"info[{key!r}] is {info[key]!r}, and a violation signal is a number"
+                    )
+                return bool((value > 0).any())
+        # A key that was asked for by name is never replaced by another measure.
+        if self.rule is None or self.key:
+            return None
+        return bool(self.rule(np.reshape(next_obs, (1, -1)))[0])
+
+
+class CostCheck:
+    """Questions a default `cost` that has been positive at every step since the first."""
+
+    saved = ("positive_steps", "indicator", "settled")
+
+    def __init__(self) -> None:
+        self.positive_steps = 0
+        self.indicator = True
+        self.settled = False
+
+    def add(self, info: Mapping[str, Any], key: ViolationKey, step: int, learning: bool) -> None:
+        """`step` counts from 1, and `learning` says whether the flags are about to be trained on."""
+        if self.settled:
+            return
+        cost = info.get("cost") if key is None and info.get("violation") is None else None
+        if cost is None or not np.any(np.asarray(cost) > 0) or step > self.positive_steps + 1:
+            self.settled = True
+            return
+        self.positive_steps += 1
+        self.indicator &= is_indicator(cost)
+        if step >= (LEAST_COST_STEPS if learning else COST_STEPS):
+            ambiguous_cost(
+                f"info['cost'] is positive at each of the first {step} steps", "cost", self.indicator
+            )
+            self.settled = True
+
+
+class ViolationLog:
+    """The counts of recent training episodes, and the length of the longest."""
+
+    saved = ("measured", "current", "recent", "length", "longest", "cost_check")
+
+    def __init__(self, window: int) -> None:
+        self.window = window
+        self.measured = False
+        self.current = self.length = self.longest = 0
+        self.recent: list[int] = []
+        self.cost_check = CostCheck()
+
+    def add(self, flag: bool | None, done: bool) -> None:
+        self.measured |= flag is not None
+        self.current += bool(flag)
+        self.length += 1
+        if done:
+            self.recent = [*self.recent, self.current][-self.window :]
+            self.longest = max(self.longest, self.length)
+            self.start_episode()
+
+    def start_episode(self) -> None:
+        self.current = self.length = 0
+
+    def forget_flags(self) -> None:
+        self.measured, self.current, self.recent = False, 0, []
+
+    def warn_if_unseen(self, key: ViolationKey) -> None:
+        if key and not self.measured:
+            warnings.warn(f"no training step had violation_key={key!r} in its info", stacklevel=3)
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.recent) if self.measured and self.recent else None
+
+
+def add_violation(count: int | None, flag: bool | None) -> int | None:
+    """A running count that stays None until there is a signal."""
+    return count if flag is None else (count or 0) + flag
+
+
+def mean_violations(counts: list[int | None]) -> float | None:
+    # An environment may put the key in `info` only on violating steps.
+    return fmean(count or 0 for count in counts) if any(count is not None for count in counts) else None

@@ -1,0 +1,1 @@
+"""Soft actor-critic: the networks, the policy and the losses."""

@@ -1,0 +1,99 @@
+"""The actor and critics as an SB3 policy."""
+
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor, nn
+
+from mcwm_agents.agents.mcwm_plus.config import PlusPolicyConfig
+from mcwm_agents.data.units import make_units
+from mcwm_agents.nn.normalisers import RunningStandardiser
+from mcwm_agents.sac.config import PolicyConfig
+from mcwm_agents.sac.networks import ActionBounds, Actor, Critics
+from mcwm_agents.schema import parse
+from mcwm_agents.streams import Streams
+
+
+class EnsembleSACPolicy(BasePolicy):
+    config_class: ClassVar[type[PolicyConfig]] = PolicyConfig
+    action_space: spaces.Box
+
+    def __init__(
+        self,
+        observation_space: spaces.Box,
+        action_space: spaces.Box,
+        streams: Streams | None = None,
+        dtype: torch.dtype = torch.float32,
+        scaling: bool = False,
+        **policy_kwargs: Any,
+    ) -> None:
+        super().__init__(observation_space, action_space, squash_output=True)
+        self.config = parse(self.config_class, policy_kwargs)
+        streams = streams or Streams(0)
+        obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
+        self.units = make_units(scaling, obs_size, action_space.low, action_space.high)
+        bounds = ActionBounds(*self.units.action_bounds)
+        observe, layer_norm = self._normalisation(obs_size)
+        self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype, observe)
+        self.critic = Critics(
+            obs_size, action_size, self.config, streams["critic weights"], dtype, observe, layer_norm
+        )
+        # All three see observations through the one module.
+        self.critic_target = deepcopy(self.critic, {id(observe): observe}).requires_grad_(False)
+        # Apart from the stream that explores, so that calling `predict` never changes a run.
+        self._generator = streams["predict"]
+
+    def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
+        """What observations pass through first, and whether the critics normalise their layers."""
+        return RunningStandardiser(obs_size) if self.units.scaled else nn.Identity(), False
+
+    def add_observations(self, obs: Tensor) -> None:
+        """The units are fixed early, so the networks also follow where the policy goes later."""
+        if isinstance(self.actor.observe, RunningStandardiser):
+            self.actor.observe.add(obs)
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._predict(obs, deterministic)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        assert isinstance(observation, Tensor)
+        rows = self.units.obs_in(observation.reshape(len(observation), -1))
+        return self.actor.act(rows, None if deterministic else self._generator)
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        """Unlike SB3's, always a member of the action space: rounding can carry an action past a bound."""
+        space = self.action_space
+        return np.clip(super().unscale_action(scaled_action), space.low, space.high).astype(space.dtype)
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        """The deterministic action, which validation and the test use: `predict` without its checks."""
+        return self.unscale_action(self.unit_action(obs))
+
+    def unit_action(self, obs: Any, generator: torch.Generator | None = None) -> np.ndarray:
+        """The action in [-1, 1] for one observation in the environment's units."""
+        units, device = self.units, self.actor.bounds.centre.device
+        row = units.obs_in(torch.tensor(np.reshape(obs, (1, -1)), dtype=units.dtype, device=device))
+        return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "scaling": self.units.scaled,
+            **self.config.model_dump(),
+        }
+
+
+class NormalisedPolicy(EnsembleSACPolicy):
+    """The policy of `MCWMPlus`."""
+
+    config_class = PlusPolicyConfig
+    config: PlusPolicyConfig
+
+    def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
+        return RunningStandardiser(obs_size), self.config.layer_norm

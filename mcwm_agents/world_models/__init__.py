@@ -1,0 +1,1 @@
+"""World models, the routing between them, and rollouts in the one that is deployed."""

@@ -1,0 +1,126 @@
+"""The probabilistic ensemble: the simulator's model, and on target rows the direct candidate."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from mcwm_agents.data.transitions import Transitions, joint
+from mcwm_agents.nn.mlp import MLP
+from mcwm_agents.nn.normalisers import Standardiser
+from mcwm_agents.schema import Layers, Members, NonNegative, Real, Section
+from mcwm_agents.streams import noise_like
+from mcwm_agents.world_models.base import Prediction
+from mcwm_agents.world_models.fitting import EpochTracker, FitConfig, fit_with_early_stopping
+
+# Bounds the memory of a prediction on a whole replay.
+CHUNK_ROWS = 2_048
+
+
+class GaussiansConfig(Section):
+    members: Members = 5
+    hidden: Layers = (200, 200, 200)
+    min_log_variance: Real = -10.0
+    max_log_variance: Real = 0.5
+    bound_penalty: NonNegative = 0.01
+
+
+class EnsembleConfig(GaussiansConfig, FitConfig):
+    pass
+
+
+class Gaussians(nn.Module):
+    """Each member predicts a diagonal Gaussian over [Δs; r]."""
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        config: GaussiansConfig,
+        generator: torch.Generator,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        self.config = config
+        self.generator = generator
+        self.inputs = Standardiser(obs_size + action_size)
+        self.targets = Standardiser(obs_size + 1)
+        sizes = (obs_size + action_size, *config.hidden, 2 * (obs_size + 1))
+        self.net = MLP(sizes, "silu", generator, config.members, dtype)
+        bounds_shape = (config.members, 1, obs_size + 1)
+        self.min_log_variance = nn.Parameter(torch.full(bounds_shape, config.min_log_variance))
+        self.max_log_variance = nn.Parameter(torch.full(bounds_shape, config.max_log_variance))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's mean and softly bounded log-variance, in standardised units."""
+        mean, log_variance = self.net(x).chunk(2, dim=-1)
+        log_variance = self.max_log_variance - softplus(self.max_log_variance - log_variance)
+        return mean, self.min_log_variance + softplus(log_variance - self.min_log_variance)
+
+    def loss(self, x: Tensor, y: Tensor, sd_weighted: bool = False) -> Tensor:
+        """Summed over members: twice the Gaussian negative log-likelihood, and a pull on the bounds.
+
+        `sd_weighted` keeps the rows that a member finds hard from being written off as noise.
+        """
+        mean, log_variance = self(x)
+        likelihood = (mean - y).square() * (-log_variance).exp() + log_variance
+        if sd_weighted:
+            likelihood = likelihood * (log_variance.detach() / 2).exp()
+        width = self.max_log_variance - self.min_log_variance
+        return likelihood.mean((1, 2)).sum() + self.config.bound_penalty * width.mean((1, 2)).sum()
+
+    def fit_scales(self, rows: Transitions) -> None:
+        self.inputs.fit(rows.inputs)
+        self.targets.fit(_outcomes(rows))
+
+    def standardised(self, rows: Transitions) -> tuple[Tensor, Tensor]:
+        return self.inputs(rows.inputs), self.targets(_outcomes(rows))
+
+    def _gaussians(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        means, log_variances = zip(*map(self, x.split(CHUNK_ROWS)), strict=True)
+        return torch.cat(means, dim=1), torch.cat(log_variances, dim=1)
+
+    @torch.no_grad()
+    def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
+        """The members' mean, or with `generator` a random member for each row plus its Gaussian noise."""
+        means, log_variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))
+        if generator is None:
+            outcome = means.mean(0)
+        else:
+            chosen = torch.randint(len(means), (len(obs),), generator=generator), torch.arange(len(obs))
+            deviation = (log_variances[chosen] / 2).exp()
+            outcome = means[chosen] + deviation * noise_like(deviation, generator)
+        outcome = self.targets.undo(outcome)
+        return Prediction(obs + outcome[:, :-1], outcome[:, -1], means.std(0) * self.targets.scale)
+
+
+class Ensemble(Gaussians):
+    """Trained as in the paper, by epochs until a holdout stops improving."""
+
+    config: EnsembleConfig
+
+    def fit(self, train: Transitions, holdout: Transitions, track: EpochTracker = iter) -> None:
+        self.fit_scales(train)
+        self._train(train, holdout, first=True, track=track)
+
+    def refit(self, train: Transitions, holdout: Transitions) -> None:
+        self._train(train, holdout, first=False)
+
+    def _train(
+        self, train: Transitions, holdout: Transitions, first: bool, track: EpochTracker = iter
+    ) -> None:
+        x, y = self.standardised(train)
+        held_x, held_y = self.standardised(holdout)
+        fit_with_early_stopping(
+            self,
+            # Each member draws its own bootstrap sample, anew at every epoch.
+            lambda: torch.randint(len(x), (self.config.members, len(x)), generator=self.generator),
+            lambda rows: self.loss(x[rows], y[rows]),
+            lambda: (self._gaussians(held_x)[0] - held_y).square().mean(),
+            self.config,
+            first,
+            track,
+        )
+
+
+def _outcomes(rows: Transitions) -> Tensor:
+    return joint(rows.next_obs - rows.obs, rows.reward)

@@ -1,0 +1,1 @@
+"""The residual candidate: a model of the simulator, plus a learned correction."""

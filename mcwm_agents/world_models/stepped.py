@@ -1,0 +1,58 @@
+"""An ensemble that follows a growing replay, by a fixed number of steps at each refit."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.nn.optimiser import Adam
+from mcwm_agents.schema import Count, Fraction, Members, NonNegative, Positive, Repeats, Rows
+from mcwm_agents.world_models.ensemble import Gaussians, GaussiansConfig
+
+
+class SteppedEnsembleConfig(GaussiansConfig):
+    members: Members = 3
+    learning_rate: Positive = 1e-3
+    weight_decay: NonNegative = 1e-5
+    batch_size: Rows = 256
+    first_steps: Repeats = 1_000
+    refit_steps: Repeats = 250
+    recent_share: Fraction = 0.5
+    recent_rows: Count = 5_000
+
+
+class SteppedEnsemble(Gaussians):
+    config: SteppedEnsembleConfig
+
+    def __init__(
+        self,
+        obs_size: int,
+        action_size: int,
+        config: SteppedEnsembleConfig,
+        generator: torch.Generator,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__(obs_size, action_size, config, generator, dtype)
+        self.to(device)
+        # It outlives a refit: a new Adam's first steps are as large as its rate, however good the fit.
+        self.optimiser = Adam(self.parameters(), config.learning_rate, config.weight_decay)
+
+    def learn(self, rows: Transitions, steps: int) -> None:
+        """`rows` are in time order, and a share of each batch comes from the latest."""
+        config, (x, y) = self.config, self.standardised(rows)
+        self.optimiser.param_groups[0].update(lr=config.learning_rate, weight_decay=config.weight_decay)
+        reach = torch.full((config.batch_size,), len(rows))
+        reach[: round(config.recent_share * config.batch_size)] = min(config.recent_rows, len(rows))
+        for _ in range(steps):
+            ages = torch.randint(2**62, (config.members, config.batch_size), generator=self.generator) % reach
+            batch = len(rows) - 1 - ages
+            self.optimiser.minimise(self.loss(x[batch], y[batch], sd_weighted=True))
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.optimiser.state_dict()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        # Torch would share the moments with the ensemble that they came from.
+        self.optimiser.load_state_dict(deepcopy(state))

@@ -1,0 +1,107 @@
+"""What each command does. Heavy imports wait until the cheap checks are made."""
+
+import argparse
+import json
+import os
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from mcwm_agents.errors import InputError
+from mcwm_agents.zoo.run import origin
+
+
+def train(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo.run import configs
+
+    # Where the command names its inputs again, those in the working folder come first.
+    restated = bool(args.conf_file or args.env)
+    home = origin.find(args.run_dir if args.resume else None, restated)
+    home = home or origin.find(args.conf_file and args.conf_file.parent, prefer_here=True)
+    root = Path() if home is None else Path.cwd()
+    with _entered(home, args):
+        config = configs.from_arguments(args)
+
+        from mcwm_agents.zoo.run import console
+        from mcwm_agents.zoo.run.train import train_run
+
+        folder, summary = train_run(config, args.run_dir, args.resume, root)
+    console.print_summary(summary, folder)
+
+
+def _entered(home: Path | None, args: argparse.Namespace) -> AbstractContextManager[None]:
+    """The paths among the flags go on meaning what they did in the working folder."""
+    if home is not None:
+        vars(args).update(
+            {name: value.absolute() for name, value in vars(args).items() if isinstance(value, Path)}
+        )
+    return origin.entered(home)
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    if args.video and sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        # MuJoCo reads this when it is first imported.
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+    _require_suffix("--video", args.video, ".mp4")
+    _require_suffix("--plot", args.plot, ".png", ".pdf", ".svg")
+    if args.plot and not args.sweep:
+        raise InputError("--plot draws a sweep: add --sweep SHIFT")
+    if args.video and args.sweep:
+        raise InputError("--video films the run's own target, so it does not go with --sweep")
+
+    from mcwm_agents.zoo.evaluation import sweep
+    from mcwm_agents.zoo.evaluation.finished_run import FinishedRun
+    from mcwm_agents.zoo.run import console
+
+    with _entered(origin.find(args.run_dir), args):
+        run = FinishedRun(args.run_dir, args.episodes)
+        if args.video:
+            run.film(args.video)
+        result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
+    plot = args.sweep and (args.plot or Path(f"sweep-{args.sweep[0]}.png"))
+    if args.json:
+        print(json.dumps(result, indent=2))
+    elif args.sweep:
+        console.print_sweep({sweep.level_text(point["level"]): point for point in result["levels"]}, plot)
+    else:
+        console.print_episodes(result, args.video)
+    if plot:
+        sweep.plot(result, f"{run.config.algo} trained on {run.config.env}", plot)
+
+
+def _require_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
+    if path is not None and path.suffix not in suffixes:
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, got {path}")
+
+
+def study(args: argparse.Namespace) -> int:
+    from mcwm_agents.zoo.study.file import read_study
+
+    study = read_study(args.file, args.seeds, args.quick)
+
+    from mcwm_agents.zoo.study import cluster, plan, process, runner
+
+    manifest = plan.plan(study)
+    cells = runner.own_cells(manifest, args.shard)
+    if args.dry_run:
+        runner.list_cells(cells, args.out)
+        return 0
+    executor = cluster.Cluster(args.ray, args.workers) if args.ray else process.Processes(args.workers)
+    manifest.store(args.out)
+    return 0 if runner.run_cells(cells, args.out, executor) else 1
+
+
+def report(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo.report.build import write_report
+
+    report = write_report(args.folder, args.out, args.study)
+    for chapter in report.chapters:
+        print(f"{chapter.title}: {chapter.text}")
+    print(*report.notes, f"Open {report.page}. Markdown, LaTeX, CSV and the figures are beside it.", sep="\n")
+
+
+def catalogue(args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo.cli import catalogue
+
+    print(catalogue.catalogue())

@@ -1,0 +1,1 @@
+"""Playing a finished run's policy again."""

@@ -1,0 +1,180 @@
+"""From YAML files and flags to the one configuration that describes a run."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium as gym
+from pydantic import Field, field_validator
+
+import mcwm_envs
+from mcwm_agents.errors import InputError, check_format, unknown
+from mcwm_agents.interaction.config import MAX_TEST_STEPS, EpisodesConfig
+from mcwm_agents.saving import AS_IN_FORMAT_1
+from mcwm_agents.schema import Count, Natural, NonNegative, Repeats, Section, leaves, merge, parse
+from mcwm_agents.zoo.algorithms import checked_name, config_name, is_ours
+from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml, parse_pairs, read_yaml
+
+FORMAT_VERSION = 2
+# Keys of a method's YAML that belong to the run and not to the agent's constructor.
+RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
+DATA_KEYS = ("sim_data", "target_data")
+# NumPy's global generator, which stock SB3 seeds, takes no more.
+Seed = Annotated[Natural, Field(lt=2**32)]
+
+
+class FinalTestConfig(EpisodesConfig):
+    episodes: Repeats = 20
+    first_seed: Natural = 20_000
+    max_steps: Count = MAX_TEST_STEPS
+
+
+class RunConfig(Section):
+    """A run folder's `config.yml`."""
+
+    format_version: int = FORMAT_VERSION
+    algo: str
+    env: str
+    seed: Seed = 0
+    n_timesteps: Count
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    sim_env: str | None = None
+    sim_env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    sim_data: str | None = None
+    target_data: str | None = None
+    device: str = "cpu"
+    num_threads: Annotated[Count, Field(le=1_024)] = 1
+    checkpoint_seconds: NonNegative = 60.0
+    test: FinalTestConfig = FinalTestConfig()
+    hyperparams: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("algo")
+    @classmethod
+    def _known(cls, algo: str) -> str:
+        return checked_name(algo)
+
+    def to_yaml(self) -> str:
+        return dump_yaml(self.model_dump(mode="json"))
+
+
+def from_arguments(args: Namespace) -> RunConfig:
+    """Later layers win: the packaged config, `--conf-file`, `--hyperparams`, then the other flags.
+
+    A run that is resumed starts from its own config, so its folder is all that need be named.
+    """
+    user = {} if args.conf_file is None else read_yaml(args.conf_file)
+    stored = args.run_dir / "config.yml" if args.resume and args.run_dir else None
+    source, values = args.conf_file, {}
+    if "format_version" in user:
+        values, user = user, {}
+    elif stored is not None and stored.is_file():
+        source, values = stored, read_yaml(stored)
+
+    if values:
+        values = _migrated(values, str(source))
+        if args.algo not in (None, values.get("algo")):
+            raise InputError(
+                f"{source} describes a run of {values.get('algo')}, not {checked_name(args.algo)}"
+            )
+        packaged = {"quick": _packaged(values.get("algo"))["quick"]}
+        if source != stored:
+            values = _with_scaling_reopened(values, args)
+    elif args.env is None:
+        if args.resume:
+            raise InputError(f"there is no run to resume in {args.run_dir or 'a --run-dir'}, and no --env")
+        raise InputError(f"--env is required: choose from {', '.join(mcwm_envs.SUITE)}, or any Gymnasium id")
+    else:
+        values = {"algo": args.algo or "mcwm"}
+        packaged = _packaged(values["algo"])
+    env = args.env or str(values.get("env"))
+    _check_sections(user, env, args.conf_file)
+    values = merge(values, _layered((packaged, user), env, args.quick))
+
+    values = merge(values, as_run(parse_pairs(args.hyperparams, "--hyperparams")))
+    settings = {"route": args.route, "pretrained": args.pretrained and str(args.pretrained.absolute())}
+    flags = {
+        **{name: getattr(args, name) for name in ("env", "seed", "sim_env", "device", "num_threads")},
+        # Absolute, so that the run can be resumed from any folder.
+        **{name: getattr(args, name) and str(getattr(args, name).absolute()) for name in DATA_KEYS},
+        "n_timesteps": args.n_timesteps and load_yaml(args.n_timesteps, "-n"),
+        "env_kwargs": parse_pairs(args.env_kwargs, "--env-kwargs"),
+        "sim_env_kwargs": parse_pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
+        "hyperparams": {name: value for name, value in settings.items() if value is not None},
+    }
+    return parse(
+        RunConfig, merge(values, {name: value for name, value in flags.items() if value is not None})
+    )
+
+
+def _migrated(values: dict[str, Any], source: str) -> dict[str, Any]:
+    check_format(values.get("format_version"), FORMAT_VERSION, source)
+    if values["format_version"] == 1 and is_ours(values.get("algo")):
+        values = merge({"hyperparams": AS_IN_FORMAT_1}, values)
+    return values | {"format_version": FORMAT_VERSION}
+
+
+def _with_scaling_reopened(values: dict[str, Any], args: Namespace) -> dict[str, Any]:
+    """What "auto" chose for a run's own task does not hold for another that borrows its config."""
+    env_kwargs = values.get("env_kwargs") or {}
+    same_task = args.env in (None, values.get("env")) and env_kwargs == merge(
+        env_kwargs, parse_pairs(args.env_kwargs, "--env-kwargs")
+    )
+    if (same_task and not args.pretrained) or not is_ours(values.get("algo")):
+        return values
+    return merge(values, {"hyperparams": {"scaling": "auto"}})
+
+
+def packaged_run(algo: str, env: str, quick: bool) -> dict[str, Any]:
+    return {"algo": algo} | _layered([_packaged(algo)], env, quick)
+
+
+def _layered(sources: Sequence[Mapping[str, Any]], env: str, quick: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for section in ("default", env, *(["quick"] if quick else [])):
+        for source in sources:
+            values = merge(values, as_run(source.get(section) or {}))
+    return values
+
+
+def differences(stored: RunConfig, wanted: RunConfig) -> list[str]:
+    """In words, each setting that makes `wanted` another run. Settings that `stored` predates are skipped."""
+    old, new = (dict(leaves(config.model_dump(mode="json"))) for config in (stored, wanted))
+    names = [name for name in old | new if name in old or not name.startswith("hyperparams.")]
+    return [
+        f"{name.removeprefix('hyperparams.')} is {old.get(name)} there and {new.get(name)} here"
+        for name in names
+        if name != "checkpoint_seconds" and old.get(name, ...) != new.get(name, ...)
+    ]
+
+
+def read_run_config(path: Path) -> RunConfig:
+    return parse(RunConfig, _migrated(read_yaml(path), str(path)))
+
+
+def packaged_summary(algo: str) -> str:
+    """The first sentence of the method's config."""
+    return (
+        files("zoo_configs").joinpath(f"{algo}.yml").read_text("utf-8").removeprefix("# ").partition(".")[0]
+    )
+
+
+def _packaged(algo: Any) -> dict[str, Any]:
+    name = f"{config_name(algo)}.yml"
+    return dict(load_yaml(files("zoo_configs").joinpath(name).read_bytes(), name))
+
+
+def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) -> None:
+    """A misspelt section would otherwise be skipped without a word."""
+    known = {"default", "quick", env, *gym.registry}
+    for name, section in sections.items():
+        if not isinstance(section, Mapping | None):
+            raise InputError(f"{path}: put {name!r} under 'default:' or under an env id")
+        if name not in known:
+            raise InputError(f"{path}: {unknown('section', name, known, ['default', 'quick', 'an env id'])}")
+
+
+def as_run(settings: Mapping[str, Any]) -> dict[str, Any]:
+    run = {key: settings[key] for key in RUN_KEYS if key in settings}
+    return run | {"hyperparams": {key: value for key, value in settings.items() if key not in RUN_KEYS}}

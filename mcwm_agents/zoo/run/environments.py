@@ -1,0 +1,114 @@
+"""What a run takes place in: its environments, its device and its threads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
+import torch
+from stable_baselines3.common.vec_env import DummyVecEnv
+from threadpoolctl import threadpool_limits
+
+from mcwm_agents.errors import InputError, one_line
+from mcwm_agents.interaction import twins, wrappers
+from mcwm_agents.interaction.envs import is_task_id, make_env, make_simulator
+from mcwm_agents.schema import merge
+from mcwm_agents.zoo import inputs
+from mcwm_agents.zoo.algorithms import takes
+from mcwm_agents.zoo.run.configs import DATA_KEYS, RunConfig
+from mcwm_envs import SUITE
+
+
+def make_target(config: RunConfig, **kwargs: object) -> gym.Env:
+    return make_env(config.env, **config.env_kwargs | kwargs)
+
+
+class RunEnvs:
+    """A run's envs, each opened on first use, with the user's files that went into them."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self._config, self._opened = config, ExitStack()
+        self.files: dict[str, set[Path]] = {}
+
+    @cached_property
+    def target(self) -> gym.Env:
+        return self._open("env", self._config.env, partial(make_target, self._config))
+
+    @cached_property
+    def validation(self) -> gym.Env:
+        return self._opened.enter_context(make_target(self._config))
+
+    @cached_property
+    def simulator(self) -> gym.Env | None:
+        """From `--sim-env`, or else from the target's own id and arguments, if those give one."""
+        config = self._config
+        if config.sim_env is not None:
+            name, kwargs = config.sim_env, config.sim_env_kwargs
+        elif config.sim_env_kwargs or is_task_id(config.env):
+            inherited = {name: value for name, value in config.env_kwargs.items() if name != "domain"}
+            name, kwargs = config.env, merge(inherited, config.sim_env_kwargs)
+        else:
+            task = DummyVecEnv([lambda: self.target])
+            has_twin = twins.brings_simulator(task)
+            return self._opened.enter_context(twins.twin(task, "simulator")) if has_twin else None
+        return self._open("sim_env", name, partial(make_simulator, name, **kwargs))
+
+    def inputs_for(self, cls: type) -> dict[str, Any]:
+        """The simulator and the logged data, for an algorithm whose constructor names them."""
+        config = self._config
+        given = {name: getattr(config, name) for name in DATA_KEYS if takes(cls, name)}
+        named = config.sim_env is not None or config.sim_env_kwargs
+        if takes(cls, "sim_env") and (named or not (config.sim_data or config.hyperparams.get("pretrained"))):
+            given["sim_env"] = self.simulator
+        return {name: value for name, value in given.items() if value is not None}
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _open(self, role: str, env_id: str, make: Callable[[], gym.Env]) -> gym.Env:
+        # Behind a module of the user's, even a task of the suite may have been changed.
+        if env_id in SUITE:
+            return self._opened.enter_context(make())
+        with inputs.recording() as read:
+            env = self._opened.enter_context(make())
+        self.files[role] = read | inputs.files_of(_modules(env_id, env))
+        for statistics in wrappers.running_statistics(env):
+            if not statistics.frozen:
+                raise InputError(
+                    f"{env_id} is wrapped in {statistics.wrapper}, whose running statistics would differ "
+                    "between training, validation and the test: remove it. Our agents scale by themselves"
+                )
+        return env
+
+
+def _modules(env_id: str, env: gym.Env) -> Iterator[str]:
+    """Those that register the env, make it, and define its classes."""
+    if ":" in env_id:
+        yield env_id.partition(":")[0]
+    if entry_point := env.unwrapped.spec and env.unwrapped.spec.entry_point:
+        factory = getattr(entry_point, "func", entry_point)
+        yield factory.partition(":")[0] if isinstance(factory, str) else factory.__module__
+    yield from (owner.__module__ for layer in wrappers.layers(env) for owner in type(layer).__mro__)
+
+
+def check_device(name: str) -> None:
+    """SB3 falls back on the CPU without a word."""
+    if name != "auto":
+        try:
+            torch.zeros(1, device=name).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise InputError(f"cannot use device {name!r}: {one_line(error, 120)}") from error
+
+
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,246 @@
+"""Any other SB3 algorithm in a run, unchanged: a callback holds it to the protocol."""
+
+import io
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from mcwm_agents.agents.ensemble_sac import log_measured
+from mcwm_agents.errors import EnvOutputError, InputError, TrainingError, naming_step, one_line
+from mcwm_agents.interaction.config import ProtocolConfig
+from mcwm_agents.interaction.envs import check_companion, check_target, env_rules, missing_simulator
+from mcwm_agents.interaction.episodes import require_finite
+from mcwm_agents.interaction.validation import Validator
+from mcwm_agents.interaction.vec_envs import WholeSteps
+from mcwm_agents.interaction.violations import ViolationLog, ViolationSignal
+from mcwm_agents.saving import archive
+from mcwm_agents.saving.state import restore, snapshot
+from mcwm_agents.streams import Streams
+from mcwm_agents.timing import PhaseTimer
+from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.zoo.algorithms import parameters, with_arguments
+from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.environments import RunEnvs
+from mcwm_agents.zoo.run.sb3_settings import check_sizes, constructor_arguments, parse_settings
+from mcwm_agents.zoo.run.trainer import check_protocol, refuse_unused, spelt_out
+
+
+class SB3Trainer:
+    fits_next = False
+    pretraining = None
+
+    def __init__(self, cls: type[BaseAlgorithm], config: RunConfig, envs: RunEnvs) -> None:
+        self._class, self.envs = cls, envs
+        refuse_unused(config, cls)
+        settings = parse_settings(cls, config.hyperparams)
+        # A user's own class is known by its source, so all its settings count.
+        self.defaults = (
+            parse_settings(cls, {}) if config.algo in ALGORITHMS else ProtocolConfig()
+        ).model_dump()
+        arguments = constructor_arguments(cls, settings, config.n_timesteps)
+        check_protocol(config, settings, arguments.get("train_freq", 1))
+        _check_env(envs.target, config.algo, arguments)
+        self._inputs = stock_inputs(cls, config, envs)
+        if "sim_env" in self._inputs:
+            check_companion(self._inputs["sim_env"], "sim_env", envs.target)
+            self._inputs["sim_env"] = _Counted(self._inputs["sim_env"])
+        self._env = WholeSteps(BaseAlgorithm._wrap_env(envs.target))
+        try:
+            self.model = cls(
+                "MlpPolicy", self._env, seed=config.seed, device=config.device, **arguments | self._inputs
+            )
+        except (TypeError, ValueError, AssertionError, RuntimeError) as error:
+            raise InputError(f"{config.algo} refuses its settings: {one_line(error)}") from error
+        self.config = config.model_copy(update={"hyperparams": spelt_out(settings, envs.target)})
+        rule = getattr(env_rules(envs.target), "violation", None)
+        self.violated = ViolationSignal(settings.violation_key, rule)
+        self.phases = PhaseTimer()
+        self._keeper = ProtocolCallback(
+            self, settings, arguments.get("stats_window_size", 100), self._inputs.get("sim_env")
+        )
+
+    @property
+    def unfinished(self) -> bool:
+        return self.model.num_timesteps < self.config.n_timesteps or self._keeper.validation_due
+
+    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
+        raise NotImplementedError("a stock agent has no simulator phase")
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        return self.model.predict(obs, deterministic=True)[0]
+
+    def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
+        self.phases.show_bars = progress_bar
+        left = self.config.n_timesteps - self.model.num_timesteps
+        never: Any = None
+        try:
+            self.model.learn(
+                left, [self._keeper, callback], never, reset_num_timesteps=False, progress_bar=progress_bar
+            )
+        except ValueError as error:
+            # This is how torch's distributions report a NaN from a network.
+            if "found invalid values" not in str(error):
+                raise
+            step = self.model.num_timesteps
+            raise TrainingError(f"training diverged at step {step:,}: the policy is not finite") from error
+
+    def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
+        sb3_zip = io.BytesIO()
+        # The constructor makes a simulator's attributes again, when the file is loaded.
+        envs = [name for name, value in vars(self.model).items() if isinstance(value, gym.Env | VecEnv)]
+        self.model.save(sb3_zip, exclude=envs, include=["replay_buffer"] if resumable else None)
+        archive.write(file, sb3_zip, type(self.model).__name__, snapshot(self._keeper))
+
+    def load(self, path: Path) -> None:
+        cls = with_arguments(self._class, self._inputs)
+        sb3_zip, state = archive.read(path, cls.__name__, self.model.device)
+        self.model = cls.load(sb3_zip, self._env, self.config.device)
+        restore(self._keeper, state)
+        self._keeper.violations.start_episode()
+        if steps := self.model.num_timesteps:
+            # Loading seeds everything as at the start, which would repeat the first actions and episodes.
+            self.model.set_random_seed(Streams(self.config.seed).seed(f"from step {steps}"))
+
+    def episode_state(self) -> None:
+        return None
+
+    def resume_episode(self, state: dict[str, Any]) -> bool:
+        return False
+
+    def diagnostics(self) -> dict[str, Any]:
+        validator, simulator = self._keeper.validator, self._keeper.simulator
+        return {
+            "access": {
+                "target_train": self.model.num_timesteps,
+                "target_validation": validator.steps,
+                "simulator": 0 if simulator is None else simulator.steps,
+            },
+            "route": None,
+            "updates": self.model._n_updates,
+            "validation": validator.curve,
+            "restored_from": None,
+            "precision": "float32",
+            "timing": dict(self.phases.seconds),
+        }
+
+    def equations(self) -> None:
+        return None
+
+
+def stock_inputs(cls: type, config: RunConfig, envs: RunEnvs) -> dict[str, Any]:
+    """What the run has of the inputs that the constructor names. A setting of the same name stands."""
+    given = {
+        name: value for name, value in envs.inputs_for(cls).items() if config.hyperparams.get(name) is None
+    }
+    required = (p.name for p in parameters(cls) if p.default is p.empty)
+    if "sim_env" not in given and "sim_env" in required:
+        raise missing_simulator(config.algo, None)
+    return given
+
+
+class _Counted(gym.Wrapper):
+    saved = ("steps",)
+    steps = 0
+
+    def step(self, action: Any) -> Any:
+        self.steps += 1
+        return self.env.step(action)
+
+    def __getattr__(self, name: str) -> Any:
+        # The algorithm asked for the simulator itself.
+        return getattr(object.__getattribute__(self, "env"), name)
+
+
+def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
+    check_target(env)
+    space = env.action_space
+    assert isinstance(space, gym.spaces.Box)
+    if (space.low == space.high).any():
+        raise InputError(f"{algo} cannot scale an action whose bounds are equal, as in {one_line(space)}")
+    check_sizes(arguments, gym.spaces.flatdim(env.observation_space), space.low.size)
+
+
+class ProtocolCallback(BaseCallback):
+    """Validates, counts violations, logs and stops on a non-finite value, as our agents do themselves."""
+
+    saved = ("validator", "violations", "phases", "simulator")
+
+    def __init__(
+        self, trainer: SB3Trainer, protocol: ProtocolConfig, window: int, simulator: _Counted | None
+    ) -> None:
+        super().__init__()
+        self.trainer, self.protocol, self.phases = trainer, protocol, trainer.phases
+        self.validator = Validator(protocol.validation, None)
+        self.simulator = simulator
+        self.violations = ViolationLog(window)
+        self._eval_env = None if protocol.validation is None else trainer.envs.validation
+        self._logged_at = 0
+        self._update_start: float | None = None
+
+    @property
+    def validation_due(self) -> bool:
+        trainer, initial = self.trainer, self.protocol.initial_steps
+        return self.validator.due(trainer.model.num_timesteps - initial, trainer.config.n_timesteps - initial)
+
+    def _on_training_start(self) -> None:
+        self._logged_at = self.num_timesteps
+
+    def _on_step(self) -> bool:
+        (info,), (done,) = self.locals["infos"], self.locals["dones"]
+        obs = info.get("terminal_observation", self.locals["new_obs"])
+        step, protocol = self.num_timesteps, self.protocol
+        try:
+            require_finite("target", step, self.model._last_obs, obs, self.locals["rewards"])
+            with naming_step(step - 1):
+                self.violations.add(self.trainer.violated(info, obs), bool(done))
+        except EnvOutputError:
+            # The step is never stored, so it must not count toward the budget.
+            self.model.num_timesteps -= 1
+            raise
+        learning = step >= protocol.initial_steps + protocol.learning_starts
+        self.violations.cost_check.add(info, protocol.violation_key, step, learning)
+        # An on-policy algorithm would finish its rollout past the budget.
+        mid_rollout = (
+            isinstance(self.model, OnPolicyAlgorithm) and self.locals["n_steps"] + 1 < self.model.n_steps
+        )
+        return not (mid_rollout and self.num_timesteps >= self.trainer.config.n_timesteps)
+
+    def _on_rollout_end(self) -> None:
+        self._update_start = time.perf_counter()
+
+    def _on_rollout_start(self) -> None:
+        self._after_updates(self.protocol.log_every)
+
+    def _on_training_end(self) -> None:
+        self._after_updates(log_every=1)
+        self.violations.warn_if_unseen(self.protocol.violation_key)
+
+    def _after_updates(self, log_every: int) -> None:
+        if self._update_start is not None:
+            self.phases.add("updates", time.perf_counter() - self._update_start)
+            self._update_start = None
+        step, logger = self.model.num_timesteps, self.logger
+        for name, value in logger.name_to_value.items():
+            if name.endswith("loss") and not math.isfinite(value):
+                raise TrainingError(f"training diverged at step {step:,}: {name} is {value}")
+        initial, validator, trainer = self.protocol.initial_steps, self.validator, self.trainer
+        if self._eval_env is not None and self.validation_due:
+            with naming_step(step):
+                longest = self.violations.longest
+                result = validator.play(trainer.act, self._eval_env, trainer.violated, longest, self.phases)
+            validator.record(result, self.model.policy, step - initial, step)
+            log_measured(logger, "validation", validator.curve[-1])
+        elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
+            return
+        log_measured(logger, "rollout", {"ep_violations_mean": self.violations.mean})
+        self.model.dump_logs()
+        self._logged_at = step

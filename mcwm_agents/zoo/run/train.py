@@ -1,0 +1,168 @@
+"""One run: train, save, test once, and record."""
+
+import itertools
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.logger import Logger
+
+from mcwm_agents.agents.ensemble_sac import log_measured
+from mcwm_agents.errors import EnvOutputError, InputError, TrainingError
+from mcwm_agents.files import write_atomically
+from mcwm_agents.interaction.episodes import evaluate, steps_taken
+from mcwm_agents.schema import leaves, merge, nested
+from mcwm_agents.zoo.run import console, folders, origin, records
+from mcwm_agents.zoo.run.build import build_trainer
+from mcwm_agents.zoo.run.checkpoints import Checkpoints
+from mcwm_agents.zoo.run.configs import RunConfig, differences, read_run_config
+from mcwm_agents.zoo.run.environments import limited_threads, make_target
+from mcwm_agents.zoo.run.provenance import describe_run, input_paths, peak_memory_mb
+from mcwm_agents.zoo.run.trainer import Trainer
+from mcwm_agents.zoo.run.writers import Events, MetricsFile, Milestones
+
+# The settings that are chosen for a run unless it names them, with the value that leaves each open.
+OPEN_SETTINGS = {"precision": "auto", "scaling": "auto", "validation.max_steps": None}
+
+
+def train_run(
+    config: RunConfig, run_dir: Path | None = None, resume: bool = False, root: Path = Path()
+) -> tuple[Path, dict[str, Any]]:
+    """Returns the run folder and its summary. With `resume`, a run that never began is begun.
+
+    Without `run_dir`, the folder is made under `root`.
+    """
+    with limited_threads(config.num_threads), ExitStack() as opened:
+        trainer = build_trainer(config)
+        opened.callback(trainer.envs.close)
+        if resume and run_dir is None:
+            run_dir = _find_run(trainer.config, config, root)
+        if resume and run_dir is not None and (run_dir / records.CONFIG).is_file():
+            stored = read_run_config(run_dir / records.CONFIG)
+            if _with_choices_of(stored, config, trainer.config) != trainer.config:
+                opened.close()
+                trainer = build_trainer(_with_choices_of(stored, config, config))
+                opened.callback(trainer.envs.close)
+            if different := differences(stored, trainer.config):
+                raise InputError(f"{run_dir} is another run: {different[0]}")
+            return run_dir, _resume(trainer, run_dir)
+        with folders.claimed(config, run_dir, root) as folder:
+            write_atomically(folder / records.CONFIG, trainer.config.to_yaml())
+            origin.write(folder, input_paths(trainer))
+            console.print_start(trainer.config, folder, "There was nothing to resume." if resume else None)
+            return folder, _finish(trainer, Checkpoints(trainer, folder, describe_run(trainer)))
+
+
+def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> RunConfig:
+    """`config`, with what was chosen when the run began for each setting that `asked` leaves open."""
+    was, given, hyperparams = (
+        dict(leaves(stored.hyperparams)),
+        dict(leaves(asked.hyperparams)),
+        config.hyperparams,
+    )
+    for name, open_value in OPEN_SETTINGS.items():
+        section = name.rpartition(".")[0]
+        if name in was and given.get(name, open_value) == open_value and section not in given:
+            hyperparams = merge(hyperparams, nested(name, was[name]))
+    return config.model_copy(update={"hyperparams": hyperparams})
+
+
+def _resume(trainer: Trainer, folder: Path) -> dict[str, Any]:
+    with folders.locked(folder):
+        if (folder / records.SUMMARY).is_file():
+            console.say(f"The run in {folder} is already finished.")
+            folders.tidy(folder)
+            return records.read_summary(folder / records.SUMMARY)
+        checkpoints = Checkpoints(trainer, folder, describe_run(trainer))
+        reason = checkpoints.resume()
+        how = "exactly" if reason is None else f"but not exactly: {reason}"
+        console.print_start(trainer.config, folder, f"Resuming from {checkpoints.position}, {how}.")
+        return _finish(trainer, checkpoints)
+
+
+def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
+    """The last default folder that holds this very run, an unfinished one if there is any."""
+    begun = itertools.takewhile(Path.exists, folders.default_folders(config, root))
+    runs = {
+        path: read_run_config(path / records.CONFIG) for path in begun if (path / records.CONFIG).is_file()
+    }
+    same = [
+        path
+        for path, stored in runs.items()
+        if not differences(stored, _with_choices_of(stored, asked, config))
+    ]
+    unfinished = [path for path in runs if not (path / records.SUMMARY).exists()]
+    # With only another run unfinished, the flags were most likely mistyped: the caller will say how.
+    found = [path for path in same if path in unfinished] or same or unfinished
+    return found[-1] if found else None
+
+
+def _finish(trainer: Trainer, checkpoints: Checkpoints) -> dict[str, Any]:
+    folder, config = checkpoints.folder, trainer.config
+    events = Events(folder, after_step=checkpoints.last_logged_step)
+    logger = Logger(str(folder), [events, MetricsFile(folder / records.METRICS), Milestones()])
+    trainer.model.set_logger(logger)
+    try:
+        with checkpoints.catching_signals():
+            if trainer.unfinished:
+                _learn(trainer, checkpoints)
+            trainer.save(folder / records.MODEL, resumable=False)
+            if (equations := trainer.equations()) is not None:
+                write_atomically(folder / records.EQUATIONS, equations)
+            # The test opens a target of its own, and hardware may allow one connection at a time.
+            trainer.envs.close()
+            test = _test(trainer)
+            facts = trainer.diagnostics()
+            facts["timing"] |= checkpoints.totals
+            facts["access"]["target_test"] = steps_taken(test)
+            del facts["precision"]
+            facts |= {"peak_memory_mb": peak_memory_mb(), "provenance": checkpoints.provenance}
+            summary = records.write_summary(folder, config, test, facts)
+    except BaseException as stop:
+        if checkpoints.saved_step is not None:
+            stop.add_note(f"The checkpoint of {checkpoints.position} is kept: --resume --run-dir {folder}")
+        raise
+    finally:
+        # On a full disk this fails too, and would hide the first error.
+        with suppress(OSError):
+            logger.close()
+    folders.tidy(folder)
+    return summary
+
+
+def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
+    checkpoints.restore_logs()
+    try:
+        if trainer.pretraining is not None:
+            trainer.pretrain(checkpoints.between_simulator_episodes, console.is_interactive())
+            trainer.save(checkpoints.folder / records.PRETRAINED, resumable=False)
+        trainer.learn(checkpoints, progress_bar=console.is_interactive())
+    except Exception as error:
+        # On a full disk this fails too, and would hide the first error.
+        with suppress(OSError):
+            if _comes_from_an_env(error) and trainer.pretraining is None:
+                checkpoints.save()
+            if isinstance(error, TrainingError) or checkpoints.saved_step != trainer.model.num_timesteps:
+                # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
+                trainer.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
+        raise
+    checkpoints.save()
+
+
+def _comes_from_an_env(error: Exception) -> bool:
+    """If so, the agent is sound, and the run can go on from its very last step."""
+    owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, EnvOutputError) or any(isinstance(owner, gym.Env) for owner in owners)
+
+
+def _test(trainer: Trainer) -> dict[str, Any]:
+    config, phases, model = trainer.config, trainer.phases, trainer.model
+    phases.show_bars = console.is_interactive()
+    with phases.timed("test"), make_target(config) as env:
+        seeds = phases.track(config.test.seeds, "Testing")
+        test = evaluate(trainer.act, env, seeds, trainer.violated, config.test.max_steps)
+    log_measured(model.logger, "test", {name: value for name, value in test.items() if name != "episodes"})
+    model.logger.dump(model.num_timesteps)
+    return test

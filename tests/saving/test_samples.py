@@ -1,0 +1,94 @@
+"""Files as each released format wrote them. A sample is never regenerated: a new format adds a folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from runs import WALKER, summary
+
+from mcwm_agents.saving import archive
+from mcwm_agents.zoo.algorithms import algorithm_class
+from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.run import checkpoints, configs, origin, records
+from mcwm_agents.zoo.run.build import load_policy
+from mcwm_agents.zoo.study import file, manifest
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+RUNS = sorted(path.parent for path in SAMPLES.glob("v?/*/summary.json"))
+pytestmark = pytest.mark.usefixtures("scratch_folder")
+
+
+def test_the_current_formats_have_samples():
+    assert {module.FORMAT_VERSION for module in (checkpoints, records, file, origin)} == {1}
+    assert {module.FORMAT_VERSION for module in (archive, configs, manifest)} == {2}
+    assert [f"{run.parent.name}/{run.name}" for run in RUNS] == [
+        *(f"v1/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
+        *(f"v2/{algo}" for algo in ("darc", "mcwm", "mcwm_plus")),
+    ]
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
+def test_a_stored_run_opens_whole(run):
+    config, record = configs.read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
+    assert record["checksum"] == records.checksum(record)
+    expected = json.loads((run.parent / "actions.json").read_text())
+    act = load_policy(config, run / "model.zip")
+    np.testing.assert_allclose(act(np.array(expected["obs"])), expected[run.name], atol=1e-5)
+    if run.name != "sac":
+        model = algorithm_class(config.algo).load(run / "model.zip", WALKER)
+        assert model.scaling == (run.parent.name != "v1")
+        assert model.diagnostics()["validation"] == record["validation"]
+        assert model.diagnostics()["route"] == record["route"]
+        assert model.learn(25).replay_buffer.size() == 145
+    if run.name == "mcwm":
+        assert (
+            algorithm_class("mcwm").load(run / "model.zip").equations() == (run / "equations.txt").read_text()
+        )
+
+
+def test_a_stored_config_runs_again():
+    assert main(["train", "--conf-file", str(SAMPLES / "v1/mcwm/config.yml"), "--run-dir", "r"]) == 0
+    assert summary("r")["updates"] == summary(SAMPLES / "v1/mcwm")["updates"]
+
+
+def test_format_1_stays_unscaled_where_scaling_is_now_the_default():
+    run = SAMPLES / "v1/mcwm_plus"
+    assert main(["train", "--conf-file", str(run / "config.yml"), "--run-dir", "r"]) == 0
+    assert algorithm_class("mcwm_plus").load("r/model.zip").scaling is False
+    assert (
+        algorithm_class("target_sac").load(SAMPLES / "v1/target_sac/model.zip", "MCWM/Walker2d-v5").scaling
+        is False
+    )
+
+
+def test_a_stored_origin_leads_to_the_runs_files():
+    assert origin.find(SAMPLES / "v1-origin/run") == SAMPLES / "v1-origin"
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_pretraining_is_taken_over(version):
+    run = SAMPLES / version / "mcwm_plus"
+    flags = ["--conf-file", str(run / "config.yml"), "--pretrained", str(run / "pretrained.zip")]
+    assert main(["train", *flags, "--run-dir", "r"]) == 0
+    assert summary("r")["updates"] == summary(run)["updates"]
+    assert summary("r")["simulator"]["return_mean"] == summary(run)["simulator"]["return_mean"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_checkpoint_resumes(version, capsys):
+    shutil.copytree(SAMPLES / version / "unfinished", "r")
+    assert main(["train", "--resume", "--run-dir", "r"]) == 0
+    assert "Resuming from step 99" in capsys.readouterr().out
+    assert summary("r")["validation"][0] == summary(SAMPLES / version / "mcwm")["validation"][0]
+    assert summary("r")["access"]["target_train"] == 120
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_study_reports_and_its_file_still_plans(version, capsys):
+    study = SAMPLES / f"{version}-study"
+    assert main(["report", str(study), "--out", "report"]) == 0
+    assert "1 of 2 runs are finished" in capsys.readouterr().out
+    assert main(["study", str(study / "study.yml"), "--dry-run", "--out", str(study)]) == 0
+    assert "2 cells, 1 finished" in capsys.readouterr().out
