@@ -8,7 +8,7 @@ from typing import Any
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.schema import merge
 from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.study.manifest import Cell, Group, Manifest
 
 STEPS = 50_000

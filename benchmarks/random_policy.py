@@ -4,7 +4,7 @@ import gymnasium as gym
 
 import mcwm_envs
 from mcwm_agents.interaction.episodes import evaluate
-from mcwm_agents.zoo.run.configs import FinalTestConfig
+from mcwm_agents.zoo.run.config import FinalTestConfig
 from mcwm_agents.zoo.run.console import describe_means
 
 

@@ -8,7 +8,7 @@ from stable_baselines3 import SAC
 import mcwm_envs
 from benchmarks.measure import print_table
 from mcwm_agents.zoo import cli
-from mcwm_agents.zoo.run import configs
+from mcwm_agents.zoo.run.config import from_arguments
 from mcwm_agents.zoo.run.train import train_run
 
 
@@ -22,9 +22,7 @@ def main(envs: Sequence[str], steps: int) -> None:
 
     timings = {}
     for env in envs:
-        config = configs.from_arguments(
-            cli.build_parser().parse_args(["train", "--env", env, "-n", str(steps)])
-        )
+        config = from_arguments(cli.build_parser().parse_args(["train", "--env", env, "-n", str(steps)]))
         timings[env] = train_run(config)[1]["timing"]
     phases = dict.fromkeys(phase for timing in timings.values() for phase in timing)
     rows = [(phase, *(f"{t.get(phase, 0) / 60:.1f}" for t in timings.values())) for phase in phases]

@@ -10,11 +10,11 @@ class Streams:
     """Generators derived from a seed and a stable name. They live on the CPU whatever the device."""
 
     def __init__(self, seed: int) -> None:
-        self._seed = seed
+        self.root_seed = seed
         self._generators: dict[str, torch.Generator] = {}
 
     def seed(self, name: str) -> int:
-        digest = hashlib.sha256(f"{self._seed}/{name}".encode()).digest()
+        digest = hashlib.sha256(f"{self.root_seed}/{name}".encode()).digest()
         return int.from_bytes(digest[:4], "little")
 
     def __getitem__(self, name: str) -> torch.Generator:
@@ -23,7 +23,7 @@ class Streams:
         return self._generators[name]
 
     def reseed(self, seed: int) -> None:
-        self._seed = seed
+        self.root_seed = seed
         for name, generator in self._generators.items():
             generator.manual_seed(self.seed(name))
 

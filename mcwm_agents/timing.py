@@ -8,11 +8,11 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn, track
 
 
 class PhaseTimer:
-    saved = ("seconds",)
+    state_keys = ("seconds",)
 
-    def __init__(self) -> None:
+    def __init__(self, show_bars: bool = False) -> None:
         self.seconds: dict[str, float] = {}
-        self.show_bars = False
+        self.show_bars = show_bars
 
     @contextmanager
     def timed(self, phase: str) -> Iterator[None]:

@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.schema import leaves
-from mcwm_agents.zoo import ALGORITHMS
 from mcwm_agents.zoo.study.process import ONE_THREAD
 from mcwm_agents.zoo.yaml_io import load_yaml
 from mcwm_envs import TASKS

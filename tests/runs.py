@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from toys import TINY, TINY_BACKBONE, TINY_PLUS
+from toys import TINY, TINY_BACKBONE, tiny_settings
 
+from mcwm_agents.registry import ALGORITHMS, class_name
+from mcwm_agents.zoo.algorithms import is_agent
 from mcwm_agents.zoo.cli import main
 
 WALKER = "MCWM/WalkerFriction-v5"
@@ -25,18 +27,9 @@ def results(folder):
     return {key: value for key, value in summary(folder).items() if key not in ("timing", "peak_memory_mb")}
 
 
-_MODELS = ("ensemble", "termination_head", "refit", "imagination")
-_STOCK = {name: value for name, value in TINY_BACKBONE.items() if name != "precision"}
-SETTINGS = {
-    "mcwm": TINY,
-    "mcwm_plus": TINY_PLUS,
-    "residual_core": TINY,
-    "mbpo": TINY_BACKBONE | {name: TINY[name] for name in _MODELS},
-    "darc": TINY_BACKBONE | {"classifier": {"warm_up": 5}},
-    "target_sac": TINY_BACKBONE,
-    "sim_sac": TINY_BACKBONE | {"initial_steps": 0},
-    **dict.fromkeys(("sac", "tqc", "crossq"), _STOCK),
-}
+_SB3 = {name: value for name, value in TINY_BACKBONE.items() if name != "precision"}
+SETTINGS = {algo: tiny_settings(class_name(algo)) if is_agent(algo) else _SB3 for algo in ALGORITHMS}
+SETTINGS["sim_sac"] = TINY_BACKBONE | {"initial_steps": 0}
 
 
 def command(algo, folder, *more, env=("--env", WALKER), **settings):

@@ -8,8 +8,8 @@ import gymnasium as gym
 import pytest
 from ruamel.yaml import YAML
 
-from mcwm_agents.agents.config import EnsembleSACConfig
 from mcwm_agents.agents.darc.agent import DARCConfig
+from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.schema import leaves

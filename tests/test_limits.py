@@ -14,7 +14,7 @@ from toys import Slider, logged, tiny_sac
 
 from mcwm_agents import RoutedWorldModel, memory
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.yaml_io import load_yaml
 from mcwm_envs import SUITE
 from mcwm_envs.arguments import near_miss

@@ -1,19 +1,27 @@
 """Small environments, datasets and agents whose right answers are known."""
 
+import inspect
 import io
 from functools import partial
+from pkgutil import resolve_name
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3.common.logger import KVWriter, Logger
 
-from mcwm_agents import DARC, MBPO, MCWM, EnsembleSAC, MCWMPlus
+from mcwm_agents import MCWMPlus
 from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.data.units import Units
+from mcwm_agents.registry import agent_classes
 from mcwm_agents.saving.state import snapshot
 from mcwm_agents.schema import merge
-from mcwm_agents.world_models.base import Prediction
+from mcwm_agents.streams import Streams
+from mcwm_agents.timing import PhaseTimer
+from mcwm_agents.world_models.base import ModelSpec, Prediction
+from mcwm_agents.world_models.splits import Split
 
 HORIZON = 10
 
@@ -86,29 +94,42 @@ TINY_PLUS = TINY_BACKBONE | {
 }
 
 
-def tiny_plus(env=Slider, **settings):
-    own = (isinstance(env, str) and env.startswith("MCWM/")) or "pretrained" in settings
-    simulator = {} if own else {"sim_env": slider_simulator}
-    return MCWMPlus("MlpPolicy", env, **merge(TINY_PLUS | {"seed": 0, "device": "cpu"} | simulator, settings))
+_MODELS = {name: TINY[name] for name in ("ensemble", "termination_head", "refit", "imagination")}
+# An agent that is not named here takes the settings of EnsembleSAC.
+_TINY = {
+    "MCWM": TINY,
+    "MCWMPlus": TINY_PLUS,
+    "MBPO": TINY_BACKBONE | _MODELS,
+    "DARC": TINY_BACKBONE | {"classifier": {"warm_up": 5}},
+}
 
 
-def tiny_mcwm(env=Slider, **settings):
-    simulator = {} if isinstance(env, str) and env.startswith("MCWM/") else {"sim_env": slider_simulator}
-    return MCWM("MlpPolicy", env, **merge(TINY | {"seed": 0, "device": "cpu"} | simulator, settings))
+def tiny_settings(class_name):
+    return _TINY.get(class_name, TINY_BACKBONE)
 
 
-def tiny_sac(env=Slider, **settings):
-    return EnsembleSAC("MlpPolicy", env, **merge(TINY_BACKBONE | {"seed": 0, "device": "cpu"}, settings))
+def simulator_for(make, simulator=slider_simulator):
+    """The `sim_env` argument, if the agent's signature has one."""
+    return {"sim_env": simulator} if "sim_env" in inspect.signature(make.cls).parameters else {}
 
 
-def tiny_mbpo(env=Slider, **settings):
-    models = {name: TINY[name] for name in ("ensemble", "termination_head", "refit", "imagination")}
-    return MBPO("MlpPolicy", env, **merge(TINY_BACKBONE | models | {"seed": 0, "device": "cpu"}, settings))
+def maker(cls):
+    def make(env=Slider, **settings):
+        has_its_own = (isinstance(env, str) and env.startswith("MCWM/")) or "pretrained" in settings
+        defaults = tiny_settings(cls.__name__) | {"seed": 0, "device": "cpu"}
+        return cls(
+            "MlpPolicy", env, **merge(defaults | ({} if has_its_own else simulator_for(make)), settings)
+        )
+
+    make.cls, make.__name__ = cls, cls.__name__
+    return make
 
 
-def tiny_darc(env=Slider, **settings):
-    own = {"seed": 0, "device": "cpu", "sim_env": slider_simulator, "classifier": {"warm_up": 5}}
-    return DARC("MlpPolicy", env, **merge(TINY_BACKBONE | own, settings))
+# A function that builds a tiny agent, for each class in the registry.
+MAKERS = {name: maker(resolve_name(path)) for name, path in agent_classes().items()}
+every_agent = pytest.mark.parametrize("make", MAKERS.values())
+tiny_sac, tiny_darc, tiny_mbpo = MAKERS["EnsembleSAC"], MAKERS["DARC"], MAKERS["MBPO"]
+tiny_mcwm, tiny_plus = MAKERS["MCWM"], MAKERS["MCWMPlus"]
 
 
 def logged(env, rows, seed=0):
@@ -197,7 +218,22 @@ def same(a, b):
 
 
 def whole_state(model):
-    """Everything that training has changed, apart from timings and the stream of `predict`."""
-    state = snapshot(model) | {"policy": model.policy.state_dict()}
-    del state["_phases"], state["_streams"]["predict"]
+    """All that training has changed, apart from timings, the env's traits and the stream of `predict`."""
+    state = snapshot(model._components()) | {"policy": model.policy.state_dict()}
+    del state["timer"], state["target"], state["streams"]["predict"]
     return state
+
+
+def split(train, holdout):
+    rows = Transitions.join(train, holdout)
+    return Split.by_masks(rows, 0, torch.arange(len(rows)) >= len(train))
+
+
+def model_spec(obs_size=2, action_size=1):
+    units = Units(obs_size, -np.ones(action_size), np.ones(action_size))
+    return ModelSpec(obs_size, action_size, units, Streams(0), PhaseTimer())
+
+
+def world_of(model):
+    """The component that holds an agent's router, termination head and imagination."""
+    return model._world if isinstance(model, MCWMPlus) else model._rollouts

@@ -1,56 +1,65 @@
-"""Puts an agent together: its settings, networks, environments, rules and logged data."""
+"""An agent outside its training loop: how it is built, changed, saved and loaded."""
 
 import secrets
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self, cast
 
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import FloatSchedule, get_device
 from stable_baselines3.common.vec_env import VecEnv
 
-from mcwm_agents.agents.config import AgentConfig, EnsembleSACConfig, without_fixed_options
-from mcwm_agents.agents.persistence import PersistentAlgorithm
-from mcwm_agents.agents.settings import BUILT_IN, as_attributes, overridden, refuse_changes
+from mcwm_agents.agents import persistence
+from mcwm_agents.agents.config import FIXED_OPTIONS, AgentConfig, parse_arguments
+from mcwm_agents.agents.progress import Progress
+from mcwm_agents.agents.settings import FixedOption, Input, Setting, refuse_changes
+from mcwm_agents.agents.signature import by_name, document
 from mcwm_agents.data.datasets import DataSource, Logged, load_transitions
 from mcwm_agents.data.flags import ViolationKey
-from mcwm_agents.data.replay import Replay
-from mcwm_agents.data.units import Units
+from mcwm_agents.data.replay import COLUMNS, Replay
 from mcwm_agents.errors import InputError
-from mcwm_agents.interaction import envs, traits, twins
-from mcwm_agents.interaction.companions import Companions
+from mcwm_agents.interaction import twins
+from mcwm_agents.interaction.envs import EnvSource, is_recipe, open_target
 from mcwm_agents.interaction.rules import Rules
+from mcwm_agents.interaction.simulator import Simulator
+from mcwm_agents.interaction.target import Target
 from mcwm_agents.interaction.validation import Validator
-from mcwm_agents.interaction.vec_envs import Stepper
-from mcwm_agents.interaction.violations import ViolationLog, ViolationSignal
+from mcwm_agents.interaction.violations import DEFAULT_KEYS, ViolationLog
 from mcwm_agents.memory import require_networks
-from mcwm_agents.nn.precision import Precision, resolve_precision
-from mcwm_agents.sac.learner import Learner
+from mcwm_agents.nn.precision import resolve_precision
 from mcwm_agents.sac.policy import EnsembleSACPolicy
-from mcwm_agents.schema import parse
+from mcwm_agents.saving import archive, replay_file
+from mcwm_agents.saving.state import restore
 from mcwm_agents.streams import Streams
 from mcwm_agents.timing import PhaseTimer
 
-_DEFAULT = AgentConfig()
 
+class BaseAgent(OffPolicyAlgorithm):
+    """SB3's off-policy algorithm, with a strict config and a file that holds only data.
 
-class AssembledAgent(PersistentAlgorithm):
-    """Everything up to the first step. `EnsembleSAC` adds the loop, and documents the arguments."""
+    :param policy: "MlpPolicy", or a subclass of the agent's policy.
+    :param env: the target, as an env, a one-env VecEnv, an id or a factory.
+    :param action_noise: one of SB3's, added to the policy's actions.
+    :param eval_env: a separate target for validation. Found by itself for an id, a factory or a suite task.
+    :param sim_env: the simulator, as an env, an id or a factory. A task of the suite brings its own.
+    :param target_data: logged target transitions, which take the place of the initial steps.
+    :param rules: what is known of the task. By default the env's own `rules`, if it has any.
+    :param stats_window_size: the number of training episodes that logged means are taken over.
+    :param tensorboard_log: the folder for TensorBoard's files.
+    :param verbose: 1 prints the logs.
+    :param seed: of the agent's own random streams and its env.
+    :param device: a torch device, or "auto".
+    """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": EnsembleSACPolicy}
-    config_class: ClassVar[type[AgentConfig]] = EnsembleSACConfig
-    saved: ClassVar[tuple[str, ...]] = (
-        *("_streams", "_phases", "_learner", "_validator", "_violations", "replay_buffer"),
-    )
-    _rebuilt: ClassVar[tuple[str, ...]] = (
-        *("config", "actor", "critic", "critic_target", "_dtype", "_rules", "_violated"),
-        *("_companions", "_recipe", "_stepper", "_callback_locals"),
-    )
-    _kind = "EnsembleSAC"
-    _learner_class: ClassVar[type[Learner]] = Learner
+    config_class: ClassVar[type[AgentConfig]]
+    # Raised by hand whenever the agent's numbers are meant to change. See docs/contributing.md.
+    results_version: ClassVar[int] = 1
 
     config: AgentConfig
     policy: EnsembleSACPolicy
@@ -58,27 +67,28 @@ class AssembledAgent(PersistentAlgorithm):
     observation_space: gym.spaces.Box
     action_space: gym.spaces.Box
 
+    # An agent that takes `sim_env` sets this before it calls this constructor.
+    _simulator: Simulator | None = None
+    # The names of the user's code that was missing from the file that this agent came from.
+    _left_out: Sequence[str] = ()
+    _is_built = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in cls.config_class.model_fields:
+            setattr(cls, name, Setting(name))
+        for name in FIXED_OPTIONS:
+            setattr(cls, name, FixedOption(name))
+        document(cls, BaseAgent)
+
     def __init__(
         self,
         policy: str | type[EnsembleSACPolicy],
-        env: envs.EnvSource | None,
-        learning_rate: float | Schedule = _DEFAULT.learning_rate,
-        buffer_size: int = _DEFAULT.buffer_size,
-        learning_starts: int = _DEFAULT.learning_starts,
-        batch_size: int = _DEFAULT.batch_size,
-        tau: float = _DEFAULT.tau,
-        gamma: float = _DEFAULT.gamma,
-        train_freq: int | tuple[int, str] = _DEFAULT.train_freq,
-        gradient_steps: int = _DEFAULT.gradient_steps,
-        action_noise: ActionNoise | None = None,
-        *,
-        initial_steps: int = _DEFAULT.initial_steps,
-        eval_env: envs.EnvSource | None = None,
+        env: EnvSource | None,
+        *args: Any,
+        eval_env: EnvSource | None = None,
         target_data: DataSource | None = None,
         rules: Rules | None = None,
-        budget: int | None = _DEFAULT.budget,
-        precision: Precision = _DEFAULT.precision,
-        policy_kwargs: Mapping[str, Any] | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         verbose: int = 0,
@@ -87,24 +97,9 @@ class AssembledAgent(PersistentAlgorithm):
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
-        config = parse(
-            self.config_class,
-            {
-                "learning_rate": learning_rate,
-                "buffer_size": buffer_size,
-                "learning_starts": learning_starts,
-                "batch_size": batch_size,
-                "tau": tau,
-                "gamma": gamma,
-                "train_freq": train_freq,
-                "gradient_steps": gradient_steps,
-                "initial_steps": initial_steps if target_data is None else 0,
-                "budget": budget,
-                "precision": precision,
-                "policy_kwargs": policy_kwargs or {},
-                **without_fixed_options(self._without_simulator(settings)),
-            },
-        )
+        settings = by_name(args, settings) | ({} if target_data is None else {"initial_steps": 0})
+        action_noise = settings.pop("action_noise", None)
+        config = parse_arguments(type(self).__name__, self.config_class, settings)
         own_policy = self.policy_aliases["MlpPolicy"]
         if policy != "MlpPolicy" and not (isinstance(policy, type) and issubclass(policy, own_policy)):
             raise InputError(f"policy {policy!r} is not supported: use 'MlpPolicy'")
@@ -112,12 +107,13 @@ class AssembledAgent(PersistentAlgorithm):
             raise InputError(f"seed: expected an integer, got {seed!r}")
         if env is None and _init_setup_model:
             raise InputError(f"{type(self).__name__} needs an env")
-        self._companions = Companions()
-        self._recipe = env if envs.is_recipe(env) else None
+        self._streams = Streams(secrets.randbits(32) if seed is None else int(seed))
+        self._timer, self._progress = PhaseTimer(), Progress(config)
+        self._target = Target(config, eval_env, rules)
         super().__init__(
             policy,
-            None if env is None else envs.open_target(env),  # type: ignore[arg-type]
-            learning_rate,
+            None if env is None else open_target(env),  # type: ignore[arg-type]
+            config.learning_rate,
             action_noise=action_noise,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
@@ -126,19 +122,8 @@ class AssembledAgent(PersistentAlgorithm):
             seed=None if seed is None else int(seed),
             sde_support=False,
         )
-        # Settings live as plain attributes too, where SB3 reads and saves them.
-        self.__dict__.update(config.model_dump())
-        self.eval_env, self.rules = eval_env, rules
-        self._root_seed = secrets.randbits(32)
-        # Unlike `num_timesteps`, this is never reset, so a second `learn` has no second random phase.
-        self._steps = 0
-        self._horizon = 1
-        self._logged_rows = self._simulator_steps = 0
-        # The steps taken before `env_is_simulator` was last changed that belong to the other domain.
-        self._other_domain_steps = 0
-        # The rows that came from earlier targets, and what the present target and validation env are like.
-        self._earlier_rows = 0
-        self._traits: dict[str, traits.Traits] = {}
+        self.config = config
+        self._target.recipe = env if is_recipe(env) else None
         if _init_setup_model:
             try:
                 self._setup_model()
@@ -149,155 +134,98 @@ class AssembledAgent(PersistentAlgorithm):
                 self.close()
                 raise
 
-    def close(self) -> None:
-        """Close the envs that the agent opened: twins, and those given as an id or a factory."""
-        try:
-            self._companions.close()
-        finally:
-            if self.env is not None and self._recipe is not None:
-                self.env.close()
-            self.env = None
-
-    @classmethod
-    def _without_simulator(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """An agent that has a simulator takes these arguments before they get here."""
-        unused = {"sim_env", "sim_data", "sim_steps"} - cls.config_class.model_fields.keys()
-        for name in sorted(unused):
-            if settings.get(name) is not None and settings[name] != 0:
-                raise InputError(f"{cls.__name__} does not use {name}: leave it out")
-        return {name: value for name, value in settings.items() if name not in unused}
-
     def _setup_model(self) -> None:
-        attributes = vars(self)
-        # Until `config` is back, an assignment is a plain one.
-        attributes.pop("config", None)
-        if attributes["scaling"] == "auto":
-            attributes["scaling"] = self._scales_by_default()
-        config = parse(self.config_class, {name: attributes[name] for name in self.config_class.model_fields})
-        if (changes := attributes.pop("_changes", None)) is not None:
-            self._stored_config = config
-            config = overridden(config, {k: v for k, v in changes.items() if (k, v) != ("scaling", "auto")})
-            refuse_changes(self._stored_config, config, BUILT_IN, "the saved networks were built with it")
+        """Build the components. `load` calls this too, and then restores those in `_components`."""
+        config = self.config
+        if config.scaling == "auto":
+            config.assign({"scaling": self._scales_by_default()})
         require_networks(config.model_dump(), *self._sizes)
-        self._publish(config)
-        self._setup_lr_schedule()
-        self._streams = Streams(self._root_seed)
-        self.set_random_seed(self.seed)
-        self._phases = PhaseTimer()
-        self._dtype = resolve_precision(config.precision, self.device)
-
-        self._build_learner()
+        self._seed_env()
+        self.policy = self._make_policy()
         self.replay_buffer = self._make_replay()
-        self._validator = Validator(config.validation, config.restoration)
-        self._violations = ViolationLog(self._stats_window_size)
-        if self.env is None:
-            self._use_rules(self.rules)
-        else:
-            self._stepper = Stepper(self.env)
-            self._attach(self.env)
+        self._validator, self._violations = Validator(config), ViolationLog(self._stats_window_size)
+        self._attach()
+        self._is_built = True
+
+    def _components(self) -> dict[str, Any]:
+        """Everything that training changes besides the policy, by its key in the model file."""
+        return {
+            "streams": self._streams,
+            "timer": self._timer,
+            "progress": self._progress,
+            "target": self._target,
+            "simulator": self._simulator,
+            "replay_buffer": self.replay_buffer,
+            "validator": self._validator,
+            "violations": self._violations,
+        }
 
     def _scales_by_default(self) -> bool:
         """The paper's methods keep to the paper on its own tasks."""
         return self.env is None or not twins.is_paper_task(self.env)
 
-    def _publish(self, config: AgentConfig) -> None:
-        frequency = TrainFreq(config.train_freq, TrainFrequencyUnit.STEP)
-        vars(self).update(as_attributes(config.model_dump()), config=config, train_freq=frequency)
-
-    @property
-    def _env_is_simulator(self) -> bool:
-        return getattr(self.config, "env_is_simulator", False)
+    def _make_policy(self) -> EnsembleSACPolicy:
+        dtype, spaces = (
+            resolve_precision(self.config.precision, self.device),
+            (self.observation_space, self.action_space),
+        )
+        policy = self.policy_class(
+            *spaces, self._streams, dtype, scaling=self.config.scaling, **self.policy_kwargs
+        )
+        return cast(EnsembleSACPolicy, policy).to(self.device)
 
     def _make_replay(self) -> Replay:
-        return Replay(self.buffer_size, self.observation_space, self.action_space, self._units, self.device)
-
-    @property
-    def _units(self) -> Units:
-        return self.policy.units
-
-    def _build_learner(self) -> None:
-        spaces, scaling = (self.observation_space, self.action_space), self.config.scaling
-        policy = self.policy_class(*spaces, self._streams, self._dtype, scaling=scaling, **self.policy_kwargs)
-        assert isinstance(policy, EnsembleSACPolicy)
-        if "policy" in vars(self):
-            # The replay and the world models go on in the units that they have.
-            policy.units = self._units
-        self.policy = policy.to(self.device)
-        self.actor, self.critic, self.critic_target = policy.actor, policy.critic, policy.critic_target
-        self._learner = self._learner_class(
-            policy.actor, policy.critic, policy.critic_target, self.config, self._streams["learner"]
+        return Replay(
+            self.buffer_size, self.observation_space, self.action_space, self.policy.units, self.device
         )
-
-    def _attach(self, env: VecEnv) -> None:
-        """Find whatever belongs with the training environment."""
-        self._use_rules(envs.env_rules(env) if self.rules is None else self.rules)
-        self._find_validation_env(env)
-
-    def _find_validation_env(self, env: VecEnv) -> None:
-        if self.config.validation is None:
-            self._companions.drop_validation()
-        else:
-            self._companions.find_validation(env, self.eval_env, self._recipe, self._env_is_simulator)
-
-    @property
-    def _eval_env(self) -> gym.Env | None:
-        return self._companions.validation
-
-    @property
-    def _simulator(self) -> gym.Env | None:
-        return self._companions.simulator
-
-    @property
-    def _target_rows(self) -> int:
-        """How many rows the present target has given, logged ones included."""
-        return self._logged_rows + self._steps - self._earlier_rows
-
-    def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
-        super().load_replay_buffer(*args, **kwargs)
-        if isinstance(loaded := self.replay_buffer, Replay):
-            self.replay_buffer = self._make_replay().resized(loaded.buffer_size)
-            self.replay_buffer.load_state_dict(loaded.state_dict())
-
-    def _use_rules(self, source: object) -> None:
-        self._rules = Rules._checked(source, *self._sizes)
-        self._violated = ViolationSignal(self.config.violation_key, self._rules.violation)
 
     @property
     def _sizes(self) -> tuple[int, int]:
         return gym.spaces.flatdim(self.observation_space), gym.spaces.flatdim(self.action_space)
 
+    def _attach(self) -> None:
+        self._target.attach(*self._sizes)
+        if self._simulator is not None and self.env is not None:
+            self._simulator.find(self.env)
+
     def _load_rows(self, source: DataSource, role: str, violation_key: ViolationKey = False) -> Logged:
         spaces = self.observation_space, self.action_space
-        return load_transitions(source, role, self.device, self._units.dtype, *spaces, violation_key)
+        return load_transitions(source, role, self.device, self.policy.units.dtype, *spaces, violation_key)
 
     def _add_logged(self, source: DataSource) -> None:
         rows, has_signal = self._load_rows(source, "target_data", self.config.violation_key)
         if len(rows) >= self.buffer_size:
             raise InputError(f"target_data has {len(rows):,} rows: raise buffer_size above that")
-        if self._env_is_simulator:
+        if self.config.trains_in_simulator:
             raise InputError("an agent that trains in the simulator takes no target_data")
-        rule = None if self.config.violation_key else self._rules.violation
+        rule = None if self.config.violation_key else self._target.rules.violation
         if rule is not None and not has_signal:
             rows.violation.copy_(torch.as_tensor(rule(rows.next_obs.cpu().numpy())).bool())
         self.replay_buffer.add_rows(rows)
-        self._logged_rows = len(rows)
+        self._progress.logged_rows = len(rows)
 
     def _check_ready(self) -> None:
         """Refuse to start what could not be finished, before a real step is spent."""
+        progress = self._progress
         if self.env is None:
             raise InputError("learning needs an environment: pass `env` to `load`, or call `set_env`")
-        if not isinstance(self.replay_buffer, Replay):
-            raise InputError("the loaded replay buffer was not saved by an MC-WM agent")
-        if self._steps and not self.replay_buffer.size():
+        if missing := persistence.missing_code(self):
+            raise InputError(
+                f"this agent was saved with its own {' and '.join(missing)}, and a model file holds no code: "
+                f"pass {' and '.join(f'{name}=...' for name in missing)} to `load`"
+            )
+        if progress.steps and not self.replay_buffer.size():
             raise InputError(
                 "this model was saved without its replay buffer: call `load_replay_buffer` first"
             )
-        self._companions.recheck(self.env)
+        if self._simulator is not None and self._simulator.is_outdated(self.env):
+            self._simulator.find(self.env)
         self._check_inputs()
-        if self.config.validation is not None and self._eval_env is None:
-            # An edit that stood in the way may have been undone.
-            self._find_validation_env(self.env)
-            self._companions.require_validation(self.env)
+        self._target.require_validation()
+        if self._target.was_edited():
+            self._validator.mark_stale()
+        self._compare_targets(same_target=True)
+        self.replay_buffer.current_rows = progress.target_rows if progress.earlier_rows else None
 
     def _check_inputs(self) -> None:
         """An agent's own part of `_check_ready`."""
@@ -305,8 +233,176 @@ class AssembledAgent(PersistentAlgorithm):
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the agent's own streams and its environment. The global generators are left alone."""
         if seed is not None:
-            vars(self)["seed"] = self._root_seed = int(seed)
-            self._streams.reseed(self._root_seed)
+            vars(self)["seed"] = int(seed)
+            self._streams.reseed(int(seed))
+            self._seed_env()
+
+    def _seed_env(self) -> None:
+        if self.seed is not None:
             self.action_space.seed(self._streams.seed("action space"))
             if self.env is not None:
-                self.env.seed(self._streams.seed(f"target from step {self._steps}"))
+                self.env.seed(self._streams.seed(f"target from step {self._progress.steps}"))
+
+    def close(self) -> None:
+        """Close the envs that the agent opened: twins, and those given as an id or a factory."""
+        try:
+            self._target.close()
+        finally:
+            if self._simulator is not None:
+                self._simulator.close()
+
+    # Changing an agent that exists.
+
+    eval_env = Input("_target.validation", "source")
+    rules = Input("_target", "given_rules")
+    sim_env = Input("_simulator", "source")
+
+    @property
+    def env(self) -> VecEnv | None:
+        return self._target.env
+
+    @env.setter
+    def env(self, env: VecEnv | None) -> None:
+        self._target.use(env)
+
+    @property
+    def seed(self) -> int | None:
+        return vars(self)["seed"]
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        vars(self)["seed"] = seed
+        if self._is_built:
+            self.set_random_seed(seed)
+
+    @property
+    def lr_schedule(self) -> Schedule:
+        return FloatSchedule(self.config.learning_rate)
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule) -> None:
+        self.learning_rate = schedule
+
+    def _setup_lr_schedule(self) -> None:
+        """`lr_schedule` follows `learning_rate` by itself."""
+
+    def _settings_changed(self, old: AgentConfig) -> None:
+        """Bring up to date whatever was measured or sized under the old settings."""
+        new, progress = self.config, self._progress
+        if self.replay_buffer.buffer_size != new.buffer_size:
+            self.replay_buffer = self.replay_buffer.resized(new.buffer_size)
+            if self._simulator is not None and self._simulator.replay is not None:
+                self._simulator.replay = self._simulator.replay.resized(new.buffer_size)
+        if (new.validation, new.violation_key) != (old.validation, old.violation_key):
+            self._validator.mark_stale()
+        # Naming one of the default keys changes no flag.
+        if new.violation_key != old.violation_key and (
+            old.violation_key is not None or new.violation_key not in DEFAULT_KEYS
+        ):
+            self._violations.forget_flags()
+            self.replay_buffer.flag_by(None if new.violation_key else self._target.rules.violation)
+        if new.trains_in_simulator != old.trains_in_simulator:
+            progress.other_domain_steps = progress.steps - progress.other_domain_steps
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        """Patterns for the settings that the agent will never read again."""
+        return ()
+
+    def set_env(
+        self,
+        env: EnvSource,
+        force_reset: bool = True,
+        *,
+        eval_env: EnvSource | None = None,
+        same_target: bool | None = None,
+    ) -> None:
+        """Go on in `env`. `eval_env` and `same_target` are as for `load`."""
+        super().set_env(open_target(env), force_reset)
+        # The old validation env stood for the old target.
+        self._target.validation.source, self._target.recipe = eval_env, env if is_recipe(env) else None
+        self._attach()
+        self._compare_targets(same_target)
+
+    def _compare_targets(self, same_target: bool | None) -> None:
+        """Nothing that was measured on one target may judge another."""
+        differs = self._target.update_traits()
+        if not self._progress.steps:
+            return
+        if same_target is None and differs.get("env"):
+            warnings.warn(
+                f"this env differs in its {differs['env']} from the one trained on, so the old target's rows "
+                "and validation are set aside: if it is the same target, pass same_target=True",
+                stacklevel=3,
+            )
+        if same_target is False or (same_target is None and differs.get("env")):
+            self._begin_target()
+        elif differs.get("eval_env") and not differs.get("env"):
+            self._validator.forget(self._progress.online_step)
+
+    def _begin_target(self) -> None:
+        """Keep what was learned, and drop what was measured. The old rows stay stored, and are not drawn."""
+        progress = self._progress
+        progress.earlier_rows = progress.logged_rows + progress.steps
+        progress.forget_owed_work()
+        self._validator.forget(progress.online_step)
+        self._violations = ViolationLog(self._stats_window_size)
+        self._last_obs = self.ep_info_buffer = None
+
+    # Saving and loading.
+
+    def save(
+        self,
+        path: archive.Location,
+        exclude: Iterable[str] | None = None,
+        include: Iterable[str] | None = None,
+    ) -> None:
+        """Write the agent with its replay, atomically. `exclude=["replay_buffer"]` makes the file smaller."""
+        self._target.drop_changing_traits()
+        persistence.save(self, path, set(exclude or ()) - set(include or ()))
+
+    @classmethod
+    def load(
+        cls,
+        path: archive.Location,
+        env: EnvSource | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        same_target: bool | None = None,
+        trusted: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """Open a saved agent, and run no code from the file. Each of `kwargs` works, or is refused.
+
+        :param same_target: whether `env` is the target that the agent was trained on. By default that is
+            judged from the env's class, its arguments and its MuJoCo model.
+        :param trusted: run the code in a file of format 1, in place of passing it again.
+        :param kwargs: settings to change, and inputs such as `rules`, `candidates` and `sim_env`.
+        """
+        if print_system_info:
+            persistence.print_systems(cls, path)
+        agent = persistence.load(
+            cls, path, env, get_device(device), custom_objects or {}, kwargs, same_target, trusted
+        )
+        if env is not None and force_reset:
+            agent._last_obs = None
+        return agent
+
+    def _finish_loading(self, stored: AgentConfig, same_target: bool | None) -> None:
+        self._seed_env()
+        self._settings_changed(stored)
+        self._compare_targets(same_target)
+        if 0 < self._progress.steps >= min(stored.initial_steps, self.config.initial_steps):
+            refuse_changes(stored, self.config, ["initial_steps"], "the initial phase is over")
+        refuse_changes(stored, self.config, self._spent_settings(), "the work that it governs is done")
+
+    def save_replay_buffer(self, path: archive.Location) -> None:
+        replay_file.write(path, self.replay_buffer.state_dict())
+
+    def load_replay_buffer(self, path: archive.Location, truncate_last_traj: bool = True) -> None:
+        """Read a file from `save_replay_buffer`, without running code from it."""
+        state = replay_file.read(path, COLUMNS)
+        self.buffer_size = max(self.buffer_size, len(state["rewards"]))
+        restore(self.replay_buffer, state, "replay buffer")

@@ -1,45 +1,36 @@
-"""Every setting of the agents, with the method's value as its default. A section set to None is off."""
+"""The settings that every agent has. A section that is set to None is switched off."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.config import ProtocolConfig, RestorationConfig
 from mcwm_agents.nn.precision import Precision
-from mcwm_agents.sac.config import LearnerConfig, PolicyConfig
-from mcwm_agents.schema import (
-    Count,
-    Fraction,
-    Integer,
-    Positive,
-    Rate,
-    Real,
-    Rows,
-)
+from mcwm_agents.sac.config import SACConfig
+from mcwm_agents.schema import Count, Integer, Rows, parse
 
 
-class AgentConfig(ProtocolConfig):
-    learning_rate: Positive | Callable[[float], float] = 3e-4
+class AgentConfig(SACConfig, ProtocolConfig):
+    """
+    :param buffer_size: rows in the replay buffer.
+    :param batch_size: rows in an update.
+    :param train_freq: environment steps between rounds of updates.
+    :param gradient_steps: updates in a round, or -1 for one each environment step.
+    :param budget: the total steps that schedules span, when `learn` is called in pieces.
+    :param precision: of the large matrix products. "auto" is bfloat16 on a CPU that has it, else float32.
+    :param scaling: whether to work in standard units. "auto" does, except for the paper's own runs.
+    :param restoration: when a better actor from an earlier validation is put back at the end, or None.
+    """
+
     buffer_size: Count = 1_000_000
     batch_size: Annotated[Rows, Field(ge=2)] = 256
-    tau: Rate = 0.005
-    gamma: Fraction = 0.99
     train_freq: Count = 1
     gradient_steps: Annotated[Integer, Field(le=1_000_000)] = 1
-    ent_coef: str | Positive = "auto_0.2"
-    target_entropy: Real | Literal["auto"] = "auto"
-    policy_kwargs: PolicyConfig = PolicyConfig()
     budget: Count | None = None
     precision: Precision = "auto"
     scaling: bool | Literal["auto"] = "auto"
-    learner: LearnerConfig = LearnerConfig()
     restoration: RestorationConfig | None = None
 
     @field_validator("train_freq", mode="before")
@@ -58,26 +49,15 @@ class AgentConfig(ProtocolConfig):
             raise ValueError(f"expected 1 or more, or -1 for one each environment step, got {value}")
         return value
 
-    @field_validator("ent_coef")
-    @classmethod
-    def _auto_or_number(cls, value: str | float) -> str | float:
-        try:
-            valid = 0 < entropy_setting(value)[0] < math.inf
-        except ValueError:
-            valid = False
-        if not valid:
-            raise ValueError(f"expected 'auto', 'auto_<start>' or a positive number, got {value!r}")
-        return value
-
     @model_validator(mode="after")
     def _budget_reaches_online_steps(self) -> Self:
         if self.budget is not None and self.budget <= self.initial_steps:
             raise ValueError(f"budget ({self.budget}) must exceed initial_steps ({self.initial_steps})")
         return self
 
-
-class EnsembleSACConfig(AgentConfig):
-    env_is_simulator: bool = False
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """Change checked values in place. Components hold this very object, so none needs to be told."""
+        vars(self).update(values)
 
 
 # Options of SB3's SAC, each with the only value that works here.
@@ -100,9 +80,13 @@ def without_fixed_options(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in FIXED_OPTIONS}
 
 
-def entropy_setting(ent_coef: str | float) -> tuple[float, bool]:
-    """α at the start, and whether it is learned. Plain 'auto' starts from the method's value."""
-    if ent_coef == "auto":
-        ent_coef = AgentConfig.model_fields["ent_coef"].default
-    text = str(ent_coef)
-    return float(text.removeprefix("auto_")), text.startswith("auto_")
+def parse_arguments(agent: str, config_class: type[AgentConfig], arguments: Mapping[str, Any]) -> AgentConfig:
+    """An agent that has a simulator takes its arguments before they get here."""
+    unused = {"sim_env", "sim_data", "sim_steps"} - config_class.model_fields.keys()
+    for name in sorted(unused):
+        if arguments.get(name) is not None and arguments[name] != 0:
+            raise InputError(f"{agent} does not use {name}: leave it out")
+    settings = {name: value for name, value in arguments.items() if name not in unused}
+    return parse(
+        config_class, without_fixed_options(settings | {"policy_kwargs": settings.get("policy_kwargs") or {}})
+    )

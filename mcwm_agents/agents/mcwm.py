@@ -1,27 +1,32 @@
-"""MC-WM: the model-based loop, with a routed world model, trust and a violation cost wired in."""
+"""MC-WM: routes between a corrected simulator and a direct model, and trusts each imagined step by weight."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
-from stable_baselines3.common.vec_env import VecEnv
 
-from mcwm_agents.agents.ensemble_sac import log_measured
-from mcwm_agents.agents.mbpo import MBPOConfig, ModelBased
-from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT
+from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+from mcwm_agents.agents.rollouts import ModelBasedConfig, ModelRollouts
+from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT, FixedInput
 from mcwm_agents.data.datasets import DataSource
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
-from mcwm_agents.interaction import envs
 from mcwm_agents.interaction.config import RestorationConfig
+from mcwm_agents.interaction.envs import EnvSource, missing_simulator
+from mcwm_agents.interaction.logs import log_finite, log_measured
+from mcwm_agents.interaction.simulator import Simulator
 from mcwm_agents.memory import require_memory
-from mcwm_agents.sac.policy import EnsembleSACPolicy
 from mcwm_agents.schema import Count, Fraction, NonNegative, Positive, Real, Section
-from mcwm_agents.world_models.base import CandidateFactory
+from mcwm_agents.world_models.base import CandidateFactory, state_rmse
+from mcwm_agents.world_models.candidates import (
+    RoutingConfig,
+    paper_ensemble,
+    residual_equations,
+    routed_candidates,
+)
 from mcwm_agents.world_models.confidence import Confidence, ConfidenceConfig
-from mcwm_agents.world_models.imagination import RowTests, row_test
-from mcwm_agents.world_models.router import RoutedModelConfig, Router
+from mcwm_agents.world_models.router import Router
 
 
 class ViolationCostConfig(Section):
@@ -42,7 +47,16 @@ class ActorRouteConfig(Section):
         return ratio >= self.min_ratio and (self.max_ratio is None or ratio < self.max_ratio)
 
 
-class MCWMConfig(RoutedModelConfig, MBPOConfig):
+class MCWMConfig(RoutingConfig, ModelBasedConfig):
+    """
+    :param sim_data: logged simulator transitions, used in place of `sim_env` and `sim_steps`.
+    :param sim_steps: uniform random simulator steps, taken at the end of the initial phase.
+    :param predicates: whether the `plausible` rule screens imagined rows.
+    :param confidence: the critic that weights imagined rows, or None for a weight of 1.
+    :param violation_cost: the cost on violations, which ramps up late in training, or None.
+    :param actor_route: when the actor trains on imagined rows too, or None for never.
+    """
+
     sim_steps: Count = 50_000
     predicates: bool = True
     confidence: ConfidenceConfig | None = ConfidenceConfig()
@@ -51,175 +65,155 @@ class MCWMConfig(RoutedModelConfig, MBPOConfig):
     restoration: RestorationConfig | None = RestorationConfig()
 
 
-_DEFAULT = MCWMConfig()
+class FitRecord:
+    """What the fits have found, and what they were made from."""
+
+    state_keys = ("rmse_ratio", "residual_rmse", "replay_weights", "from_sim_data", "has_sim_model")
+
+    # ϱ: the simulator model's error on the calibration rows, over the residual's.
+    rmse_ratio = residual_rmse = 0.0
+    replay_weights: dict[str, float] | None = None
+    # `has_sim_model` says that an earlier target has left a fitted model of the simulator.
+    from_sim_data = has_sim_model = False
 
 
-class MCWM(ModelBased):
+class MCWM(EnsembleSAC):
     """Fits a corrected simulator and a direct model, deploys the one of lower calibration risk, and trains
     SAC on real and trust-weighted imagined steps.
 
-    It takes every argument of `EnsembleSAC`, and the sections of `docs/configuration.md`.
-
-    :param sim_env: the simulator, as an env, an id or a factory. A task of the suite brings its own.
-    :param sim_data: logged simulator transitions, used in place of `sim_env` and `sim_steps`.
-    :param sim_steps: uniform random simulator steps, taken at the end of the initial phase.
-    :param route: "auto", or a candidate's name to force the deployment. All are fitted either way.
-    :param candidates: factories of further world models to route among, by name.
+    A section takes a mapping, in which anything left out keeps its default. `docs/method.md` lists the keys.
     """
 
     results_version = 1
     config_class = MCWMConfig
-    saved: ClassVar = (*ModelBased.saved, "_confidence")
-    _rebuilt: ClassVar = (*ModelBased._rebuilt, "_sim_rows", "sim_data")
-    _kind = "MCWM"
-    _load_arguments: ClassVar = (*ModelBased._load_arguments, "sim_env", "sim_data", "candidates")
 
     config: MCWMConfig
-    _world: Router
+    sim_data, candidates = FixedInput(), FixedInput()
+    _simulator: Simulator
+    _confidence: Confidence | None = None
+    # The rows of `sim_data`, until they are used.
+    _sim_rows: Transitions | None = None
 
     def __init__(
         self,
-        policy: str | type[EnsembleSACPolicy],
-        env: envs.EnvSource | None,
         *args: Any,
-        sim_env: envs.EnvSource | None = None,
+        sim_env: EnvSource | None = None,
         sim_data: DataSource | None = None,
-        sim_steps: int = _DEFAULT.sim_steps,
-        initial_steps: int = _DEFAULT.initial_steps,
-        route: str = _DEFAULT.route,
         candidates: Mapping[str, CandidateFactory] | None = None,
         **kwargs: Any,
     ) -> None:
         if sim_env is not None and sim_data is not None:
             raise InputError("pass sim_env or sim_data, and not both")
-        self.sim_env, self.sim_data, self.candidates = sim_env, sim_data, candidates
-        self._sim_is_logged = self._keeps_simulator_model = False
-        self._weight_summary: dict[str, float] | None = None
-        self._names: tuple[list[str], list[str]] = [], []
-        super().__init__(
-            policy, env, *args, sim_steps=sim_steps, initial_steps=initial_steps, route=route, **kwargs
-        )
+        self._simulator, self.sim_data, self.candidates = Simulator(sim_env), sim_data, candidates
+        super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._sim_rows = None if self.sim_data is None else self._load_rows(self.sim_data, "sim_data").rows
-        self._sim_is_logged |= self._sim_rows is not None
+        self._fit_record = FitRecord()
+        self._build_models()
+        if self.sim_data is not None:
+            self._sim_rows = self._load_rows(self.sim_data, "sim_data").rows
 
     def _build_models(self) -> None:
-        super()._build_models()
-        self._confidence = None
-        if self.config.confidence is not None:
-            stream = self._streams["trust"]
-            self._confidence = Confidence(*self._sizes, self.config.confidence, stream, self.device)
-
-    def _make_world(self) -> Router:
-        return Router(
-            *self._sizes, self.config, self._streams, self.device, self._dtype, self.candidates, self._units
+        config, spec = self.config, self._model_spec
+        self._sim_model, direct = (
+            paper_ensemble(name, config.ensemble, spec) for name in ("simulator", "direct")
         )
+        candidates = routed_candidates(
+            self._sim_model, config.residual, {"direct": direct}, self.candidates, spec
+        )
+        self._rollouts = ModelRollouts(candidates, config, self._progress, spec)
+        if config.confidence is not None:
+            self._confidence = Confidence(
+                *self._sizes, config.confidence, self._streams["trust"], self.device
+            )
 
-    def _attach(self, env: VecEnv) -> None:
-        super()._attach(env)
-        self._companions.find_simulator(env, self.sim_env)
-        self._names = envs.coordinate_names(env)
-
-    def _begin_target(self) -> None:
-        old = self._world
-        super()._begin_target()
-        self._world.simulator.load_state_dict(old.simulator.state_dict())
-        self._keeps_simulator_model |= bool(old.selected)
-        self._weight_summary = None
+    def _components(self) -> dict[str, Any]:
+        models = {"sim_model": self._sim_model, "rollouts": self._rollouts, "confidence": self._confidence}
+        return super()._components() | models | {"fit": self._fit_record}
 
     @property
-    def _needs_simulator(self) -> bool:
-        """On a later target, the simulator's model is fitted again only if a simulator is named."""
-        return not self._keeps_simulator_model or self.sim_env is not None or self._sim_rows is not None
+    def _router(self) -> Router:
+        return self._rollouts.router
 
-    def _spent_settings(self) -> tuple[str, ...]:
-        own = "sim_steps", *RESIDUAL_FIRST_FIT
-        return (*super()._spent_settings(), *own) if self._world.selected else ()
+    # The algorithm.
 
-    def _check_inputs(self) -> None:
-        super()._check_inputs()
-        config, selected = self.config, self._world.selected
-        if selected:
-            if config.route not in ("auto", selected):
-                raise InputError(f"route={config.route!r} comes too late: {selected!r} is deployed")
+    def _fits_at(self, online_step: int) -> bool:
+        return self._rollouts.fits_at(online_step)
+
+    def _after_step(self) -> None:
+        rollouts, step = self._rollouts, self._progress.online_step
+        if rollouts.fits_at(step) and self._router.selected:
+            rollouts.refit(self.replay_buffer, self.logger)
+            self._train_confidence()
+        elif rollouts.fits_at(step):
+            self._fit_units()
+            self._fit_sim_model()
+            self._route()
+        if rollouts.imagines_at(step):
+            if self._confidence is not None and self._confidence.rounds == 0:
+                self._train_confidence()
+            rules = (
+                self._target.rules if self.config.predicates else replace(self._target.rules, plausible=None)
+            )
+            rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger, self._confidence)
+
+    def _fit_sim_model(self) -> None:
+        if not self._needs_simulator:
             return
-        if self._sim_rows is not None:
-            config.refit.require_holdout("the rows of sim_data", len(self._sim_rows))
-        elif not self._needs_simulator:
-            pass
-        elif self._sim_is_logged and self.sim_env is None:
-            raise InputError("this agent was given sim_data and has not used it yet: pass it to `load` again")
-        elif self._simulator is None:
-            raise envs.missing_simulator("MCWM", self.env, " or sim_data (--sim-data)")
+        rows, units = self._sim_rows, self.policy.units
+        if rows is None:
+            with self._timer.timed("simulator_steps"):
+                rows = self._simulator.collect_random(
+                    self.config.sim_steps, self._streams, self._timer, self.replay_buffer
+                )
         else:
-            config.refit.require_holdout("sim_steps", config.sim_steps)
-            require_memory(f"sim_steps={config.sim_steps:,}", config.sim_steps, *self._sizes)
-        # The first fit is in float64.
-        self._world.check_library(max(2 * self._initial_rows, min(config.refit.max_rows, self.buffer_size)))
+            self._simulator.steps += len(rows)
+        if units.cover(rows):
+            self._validator.mark_stale()
+        self._sim_model.fit_simulator(units.rows_in(rows), self.config.refit.holdout_every, self._timer)
 
-    def _fit(self) -> None:
-        world = self._world
-        if self._needs_simulator:
-            simulated = self._sim_rows
-            if simulated is None:
-                assert self._simulator is not None
-                with self._phases.timed("simulator_steps"):
-                    simulated = self._random_simulator_rows(self._simulator, self.config.sim_steps)
-            self._simulator_steps += len(simulated)
-            if self._units.cover(simulated):
-                self._validator.doubt()
-            world.fit_simulator(self._units.rows_in(simulated), self._phases)
-        super()._fit()
+    def _route(self) -> None:
+        router, record = self._router, self._fit_record
+        calibration = self._rollouts.fit(self.replay_buffer, self.config.route).calibration
+        record.residual_rmse = state_rmse(router.candidates["residual"], calibration)
+        # The floor keeps ϱ finite when the residual is exact.
+        record.rmse_ratio = state_rmse(self._sim_model, calibration) / max(record.residual_rmse, 1e-12)
         self._sim_rows = None
-        log_measured(self.logger, "route", world.named_risks())
-        log_measured(
-            self.logger, "route", {"rmse_ratio": world.rmse_ratio, "direct": int(world.selected == "direct")}
-        )
-
-    def _refit(self) -> None:
-        super()._refit()
-        self._train_confidence()
+        outcome = {"rmse_ratio": record.rmse_ratio, "direct": int(router.selected == "direct")}
+        log_measured(self.logger, "route", router.named_risks() | outcome)
 
     def _train_confidence(self) -> None:
-        confidence = self._confidence
-        if confidence is None:
+        if (confidence := self._confidence) is None:
             return
-        with self._phases.timed("confidence"):
+        with self._timer.timed("confidence"):
             rows = self.replay_buffer.subset(confidence.config.rows, confidence.generator)
-            loss = confidence.train(rows, self._world, self.policy.actor.act_in_env)
+            loss = confidence.train(rows, self._router, self.actor.act_in_env)
             probe = self.replay_buffer.earliest(confidence.config.diagnostic_rows)
-            spread = self._world.predict(probe.obs, probe.action).spread
-            weights = confidence.weights(probe.obs, probe.action, spread)
-        self._weight_summary = {
+            weights = confidence.weights(
+                probe.obs, probe.action, self._router.predict(probe.obs, probe.action).spread
+            )
+        self._fit_record.replay_weights = {
             name: getattr(weights, name)().item() for name in ("mean", "min", "median", "max")
         }
-        self._record_finite("trust/loss", loss)
-        log_measured(self.logger, "trust", {"error_scale": confidence.error_scale})
-
-    def _imagine(self) -> None:
-        if self._confidence is not None and self._confidence.rounds == 0:
-            self._train_confidence()
-        super()._imagine()
-
-    def _row_tests(self) -> RowTests:
-        violation, plausible = (
-            row_test(self._rules, name, self._units) for name in ("violation", "plausible")
-        )
-        return replace(
-            super()._row_tests(), violation=violation, plausible=plausible if self.config.predicates else None
-        )
+        log_finite(self.logger, "trust/loss", loss, self._progress.steps)
+        self.logger.record("trust/error_scale", confidence.error_scale)
 
     @property
     def _actor_mixes(self) -> bool:
-        return self.config.actor_route is not None and self.config.actor_route.mixes(self._world.rmse_ratio)
+        return self.config.actor_route is not None and self.config.actor_route.mixes(
+            self._fit_record.rmse_ratio
+        )
 
     def _update(self, real: Transitions) -> None:
+        """One update on real rows and one on imagined rows, each with the violation cost charged."""
         ramp = self.config.violation_cost if self._violations.measured else None
-        cost = 0.0 if ramp is None else ramp.at(self._online_step / self._horizon)
+        cost = 0.0 if ramp is None else ramp.at(self._progress.online_step / self._progress.horizon)
         self.logger.record("train/violation_cost", cost)
-        imagined, actor_batch = self._draw_imagined(len(real)), real
+        imagined, actor_batch = (
+            self._rollouts.imagination.draw(len(real), self._streams["imagined replay"]),
+            real,
+        )
         if imagined is not None and self.config.actor_route is not None and self._actor_mixes:
             rows = round(len(real) * self.config.actor_route.imagined_share)
             actor_batch = Transitions.join(real[rows:], imagined[:rows])
@@ -227,26 +221,66 @@ class MCWM(ModelBased):
         if imagined is not None:
             self._step_learner(imagined.charged(cost), actor_batch, critic_group="imagined")
 
+    # Checks, a new target, and reports.
+
+    @property
+    def _needs_simulator(self) -> bool:
+        """On a later target, the simulator's model is fitted again only if a simulator is named."""
+        return not self._fit_record.has_sim_model or self.sim_env is not None or self._sim_rows is not None
+
+    def _check_inputs(self) -> None:
+        config, router, record = self.config, self._router, self._fit_record
+        router.check(config.route)
+        self._rollouts.check(self._target.rules)
+        if router.selected:
+            if config.route not in ("auto", router.selected):
+                raise InputError(f"route={config.route!r} comes too late: {router.selected!r} is deployed")
+            return
+        if self._sim_rows is not None:
+            record.from_sim_data = True
+            config.refit.require_holdout("the rows of sim_data", len(self._sim_rows))
+        elif self._needs_simulator:
+            if record.from_sim_data and self.sim_env is None:
+                raise InputError(
+                    "this agent was given sim_data and has not used it yet: pass it to `load` again"
+                )
+            if self._simulator.env is None:
+                raise missing_simulator("MCWM", self.env, " or sim_data (--sim-data)")
+            config.refit.require_holdout("sim_steps", config.sim_steps)
+            require_memory(f"sim_steps={config.sim_steps:,}", config.sim_steps, *self._sizes)
+        # The first fit is in float64.
+        rows = max(2 * self._progress.initial_rows, min(config.refit.max_rows, self.buffer_size))
+        router.candidates["residual"].check_size(rows)
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        return self._rollouts.spent_settings("sim_steps", *RESIDUAL_FIRST_FIT)
+
+    def _begin_target(self) -> None:
+        super()._begin_target()
+        self._router.check("auto")
+        record, sim_model = self._fit_record, self._sim_model
+        record.has_sim_model |= bool(self._router.selected)
+        record.replay_weights = None
+        self._build_models()
+        self._sim_model.load_state_dict(sim_model.state_dict())
+
     def diagnostics(self) -> dict[str, Any]:
-        facts, world = super().diagnostics(), self._world
-        if not world.selected:
-            return facts
-        return facts | {
-            "route": {
-                "selected": world.selected,
-                "forced": self.config.route != "auto",
-                **world.named_risks(),
-                "rmse_ratio": world.rmse_ratio,
-                "actor_batch": "mixed" if self._actor_mixes else "real",
-            },
+        router, record = self._router, self._fit_record
+        if not router.selected:
+            return super().diagnostics()
+        actor_batch = "mixed" if self._actor_mixes else "real"
+        return super().diagnostics() | {
+            "route": router.describe(self.config.route)
+            | {"rmse_ratio": record.rmse_ratio, "actor_batch": actor_batch},
+            "trust": {"replay_weights": record.replay_weights, **self._rollouts.imagination.describe()},
             "residual": {
                 "backend": self.config.residual.backend,
-                "calibration_rmse": world.residual_rmse,
-                **world.residual.describe([*self._names[0], *self._names[1]]),
+                "calibration_rmse": record.residual_rmse,
+                **router.candidates["residual"].describe([*self._target.names[0], *self._target.names[1]]),
             },
-            "trust": {"replay_weights": self._weight_summary, **facts["trust"]},
         }
 
     def equations(self) -> str:
         """The residual candidate's sparse correction, as Python in named, unscaled coordinates."""
-        return self._world.equations(*self._names, f"at online step {self._fitted_at}")
+        last_fit = f"at online step {self._rollouts.fitted_at}"
+        return residual_equations(self._router, self.policy.units, self._target.names, last_fit)

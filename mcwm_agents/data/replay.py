@@ -1,5 +1,6 @@
 """SB3's replay buffer with a violation flag, read through the agent's own random streams."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -59,6 +60,11 @@ class Replay(ReplayBuffer):
 
     def flag_last_row(self) -> None:
         self.violations[self.pos - 1] = 1
+
+    def flag_by(self, rule: Callable[[np.ndarray], np.ndarray] | None) -> None:
+        """Replace every flag with what `rule` says of the next observation, or without one with 0."""
+        rows = self.size()
+        self.violations[:rows, 0] = rule(self.next_observations[:rows, 0]) if rule and rows else 0
 
     def add_row(self, *columns: Any) -> None:
         """One transition, in the order of `Transitions.of`."""

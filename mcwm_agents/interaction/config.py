@@ -34,10 +34,21 @@ class RestorationConfig(Section):
 
 
 class ProtocolConfig(Section):
-    """How target steps are spent and measured, whatever the agent."""
+    """
+    :param initial_steps: target steps before the online phase. They count toward `learn`'s total, and are
+        uniform random unless the agent has trained in the simulator.
+    :param learning_starts: the online step, counted from 1, at which the policy starts to act and learn.
+    :param violation_key: the `info` key that marks a violation. None tries "violation" and then "cost".
+    :param log_every: steps between log entries.
+    :param validation: the episodes that are played on `eval_env` during training, or None.
+    """
 
     initial_steps: Natural = 10_000
     learning_starts: Natural = 2_000
     violation_key: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
     log_every: Count = 1_000
     validation: ValidationConfig | None = ValidationConfig()
+
+    @property
+    def trains_in_simulator(self) -> bool:
+        return getattr(self, "env_is_simulator", False)

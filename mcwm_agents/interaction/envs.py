@@ -1,4 +1,4 @@
-"""Opens, checks and closes an agent's environments."""
+"""Opens an env from an id or a factory, and checks that an agent can use it."""
 
 import inspect
 import warnings
@@ -11,33 +11,15 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 import mcwm_envs
 from mcwm_agents.errors import InputError, one_line, unknown
 from mcwm_agents.interaction import twins, wrappers
 from mcwm_agents.interaction.rules import Rules
-from mcwm_agents.interaction.vec_envs import SingleEnv
 from mcwm_envs.rules import TaskRules
 
 EnvSource = gym.Env | VecEnv | str | Callable[[], gym.Env | VecEnv]
-
-
-class OpenedEnvs:
-    """The envs that an agent opened itself, by role. They are closed at the latest when it is freed."""
-
-    def __init__(self) -> None:
-        self._closers: dict[str, Callable[[], Any]] = {}
-
-    def hold(self, role: str, env: gym.Env) -> gym.Env:
-        self.close(role)
-        self._closers[role] = weakref.finalize(self, env.close)
-        return env
-
-    def close(self, *roles: str) -> None:
-        with ExitStack() as stack:
-            for role in self._closers.keys() & (roles or self._closers):
-                stack.callback(self._closers.pop(role))
 
 
 def is_recipe(source: object) -> bool:
@@ -59,7 +41,7 @@ def make_env(env_id: str, **kwargs: Any) -> gym.Env:
         raise InputError(f"cannot make {env_id}: {one_line(error, 400)}") from error
 
 
-def _open(source: EnvSource, role: str) -> gym.Env | VecEnv:
+def open_env(source: EnvSource, role: str) -> gym.Env | VecEnv:
     env = make_env(source) if isinstance(source, str) else source() if callable(source) else source
     if not isinstance(env, gym.Env | VecEnv):
         raise InputError(f"{role} must be a Gymnasium env, an id or a factory, not {type(env).__name__}")
@@ -74,7 +56,7 @@ def open_target(source: EnvSource) -> VecEnv:
         with suppress(InputError), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
             source = make_env(source, render_mode="rgb_array")
-    env = _open(source, "env")
+    env = open_env(source, "env")
     with ExitStack() as on_failure:
         if opened:
             on_failure.callback(env.close)
@@ -118,25 +100,6 @@ def _check_actions(space: gym.spaces.Box) -> None:
         raise InputError(
             f"the action space {one_line(space)} holds a single action, so nothing can be learned"
         )
-
-
-def open_companion(source: EnvSource, role: str, target: VecEnv, opened: OpenedEnvs) -> gym.Env:
-    """An environment that shares the target's spaces and none of its state."""
-    opened.close(role)
-    found = make_simulator(source) if role == "sim_env" and isinstance(source, str) else _open(source, role)
-    if wrappers.layers(found)[-1] is wrappers.layers(target)[-1]:
-        raise InputError(f"{role} is the training environment itself: pass a separate instance")
-    env = found if isinstance(found, gym.Env) else _single(found)
-    if is_recipe(source):
-        opened.hold(role, env)
-    if isinstance(found, VecEnv):
-        check_target(found)
-    check_companion(env, role, target)
-    return env
-
-
-def _single(venv: VecEnv) -> gym.Env:
-    return venv.envs[0] if type(venv) is DummyVecEnv and venv.num_envs == 1 else SingleEnv(venv)
 
 
 def check_companion(env: gym.Env, role: str, target: gym.Env | VecEnv) -> None:

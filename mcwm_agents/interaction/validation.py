@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from torch import Tensor, nn
 
-from mcwm_agents.interaction.config import UNENDING_STEPS, RestorationConfig, ValidationConfig
+from mcwm_agents.interaction.config import UNENDING_STEPS, ProtocolConfig, RestorationConfig
 from mcwm_agents.interaction.episodes import evaluate
 from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.interaction.wrappers import time_limit
@@ -29,16 +29,15 @@ def checkpoint_to_restore(curve: Sequence[Mapping[str, Any]], rule: RestorationC
 
 
 class Validator:
-    """Without a config it plays nothing, and still keeps the count of the steps that were played before."""
+    """Plays the validation rounds and counts their steps. The count stays if validation is switched off."""
 
-    saved = (
+    state_keys = (
         *("curve", "actors", "steps", "restored_from", "trusted_from"),
         *("first_step", "round_steps", "paced_from", "cuts_episodes"),
     )
 
-    def __init__(self, config: ValidationConfig | None, restoration: RestorationConfig | None) -> None:
+    def __init__(self, config: ProtocolConfig) -> None:
         self.config = config
-        self.restoration = restoration
         self.curve: list[dict[str, Any]] = []
         self.actors: dict[int, dict[str, Tensor]] = {}
         self.steps = 0
@@ -55,13 +54,13 @@ class Validator:
         self.paced_from: tuple[int, ...] = ()
 
     def extend(self, online_step: int) -> None:
-        """A later call of `learn` has moved the horizon. From here on, training has to pay for validation."""
+        """A later `learn` has moved the horizon. From now on, validation may not outspend training."""
         self.paced_from = self.paced_from or (online_step, self.steps)
         # Between two calls, anything may have happened to the target.
-        self.doubt()
+        self.mark_stale()
 
-    def doubt(self) -> None:
-        """The actors so far must be played again before one is restored."""
+    def mark_stale(self) -> None:
+        """The scores so far may no longer hold, so their actors are played again before one is restored."""
         self.trusted_from = len(self.curve)
 
     def forget(self, online_step: int) -> None:
@@ -71,10 +70,10 @@ class Validator:
 
     def due(self, online_step: int, horizon: int) -> bool:
         """Whether one of the evenly spaced checkpoints has been passed, and a round can be afforded."""
-        if self.config is None:
+        if self.config.validation is None:
             return False
         last = self.curve[-1]["online_step"] if self.curve else self.first_step
-        span, checkpoints = max(horizon - self.first_step, 1), self.config.checkpoints
+        span, checkpoints = max(horizon - self.first_step, 1), self.config.validation.checkpoints
         passed, before = ((step - self.first_step) * checkpoints // span for step in (online_step, last))
         return passed > before and self._affords(online_step, final=online_step >= horizon)
 
@@ -91,35 +90,41 @@ class Validator:
         env: gym.Env,
         violated: ViolationSignal,
         longest_episode: int,
-        phases: PhaseTimer,
+        timer: PhaseTimer,
     ) -> dict[str, Any]:
         """One round's means. `longest_episode` is the longest that has ended in training."""
-        assert self.config is not None
-        before, limit = self.steps, self.config.max_steps or max(longest_episode, UNENDING_STEPS)
+        config = self.config.validation
+        assert config is not None
+        before, limit = self.steps, config.max_steps or max(longest_episode, UNENDING_STEPS)
 
         def count(*_: object) -> None:
             # Step by step, so that those before a failure count too.
             self.steps += 1
 
-        with phases.timed("validation"):
-            result = evaluate(act, env, phases.track(self.config.seeds, "Validating"), violated, limit, count)
+        with timer.timed("validation"):
+            result = evaluate(act, env, timer.track(config.seeds, "Validating"), violated, limit, count)
         lengths = [episode["length"] for episode in result.pop("episodes")]
-        guessed = self.config.max_steps is None and time_limit(env) is None and limit > longest_episode
+        guessed = config.max_steps is None and time_limit(env) is None and limit > longest_episode
         self.round_steps, self.cuts_episodes = self.steps - before, guessed and limit in lengths
         return result
 
-    def record(self, means: Mapping[str, Any], actor: nn.Module, online_step: int, train_steps: int) -> None:
-        if self.restoration is not None:
+    def record(
+        self, means: Mapping[str, Any], online_step: int, train_steps: int, actor: nn.Module | None
+    ) -> None:
+        """Add a point to the curve. With `actor`, its weights are kept for restoration."""
+        if actor is not None:
             self.actors[len(self.curve)] = copy_weights(actor)
         self.curve.append({"online_step": online_step, "target_access": train_steps + self.steps, **means})
 
-    def restore(self, actor: nn.Module, play: Callable[[], Mapping[str, Any]]) -> None:
+    def restore(
+        self, actor: nn.Module, rule: RestorationConfig | None, play: Callable[[], Mapping[str, Any]]
+    ) -> None:
         """Put the best actor back. `play` gives a round's means for whatever weights `actor` then has."""
         self.restored_from = 0
-        if self.restoration is None:
+        if rule is None:
             return
         points: dict[int, Mapping[str, Any]] = {index: self.curve[index] for index in self.actors}
-        index = self._best(points)
+        index = self._best(points, rule)
         if index is not None and index < self.trusted_from:
             last = copy_weights(actor)
             actor.load_state_dict(self.actors[index])
@@ -127,13 +132,12 @@ class Validator:
                 points = {index: play()} | {k: point for k, point in points.items() if k >= self.trusted_from}
             finally:
                 actor.load_state_dict(last)
-            index = self._best(points)
+            index = self._best(points, rule)
             self.actors = {k: self.actors[k] for k in points if k >= self.trusted_from or k == index}
         if index is not None:
             actor.load_state_dict(self.actors[index])
             self.restored_from = self.curve[index]["online_step"]
 
-    def _best(self, points: Mapping[int, Mapping[str, Any]]) -> int | None:
-        assert self.restoration is not None
-        place = checkpoint_to_restore([*points.values(), self.curve[-1]], self.restoration)
+    def _best(self, points: Mapping[int, Mapping[str, Any]], rule: RestorationConfig) -> int | None:
+        place = checkpoint_to_restore([*points.values(), self.curve[-1]], rule)
         return None if place is None else list(points)[place]

@@ -42,7 +42,7 @@ class ViolationSignal:
 class CostCheck:
     """Questions a default `cost` that has been positive at every step since the first."""
 
-    saved = ("positive_steps", "indicator", "settled")
+    state_keys = ("positive_steps", "indicator", "settled")
 
     def __init__(self) -> None:
         self.positive_steps = 0
@@ -69,7 +69,7 @@ class CostCheck:
 class ViolationLog:
     """The counts of recent training episodes, and the length of the longest."""
 
-    saved = ("measured", "current", "recent", "length", "longest", "cost_check")
+    state_keys = ("measured", "current", "recent", "length", "longest", "cost_check")
 
     def __init__(self, window: int) -> None:
         self.window = window

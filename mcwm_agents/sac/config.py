@@ -1,11 +1,13 @@
 """The settings of SAC, with the paper's values as their defaults."""
 
-from typing import Any, Self
+import math
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
 from mcwm_agents.nn.mlp import Activation
-from mcwm_agents.schema import Count, Fraction, Layers, Members, NonNegative, Positive, Section
+from mcwm_agents.schema import Count, Fraction, Layers, Members, NonNegative, Positive, Rate, Real, Section
 
 
 class NetArch(Section):
@@ -43,3 +45,42 @@ class LearnerConfig(Section):
         if self.min_ent_coef > self.max_ent_coef:
             raise ValueError("min_ent_coef is above max_ent_coef")
         return self
+
+
+class SACConfig(Section):
+    """
+    :param learning_rate: of Adam, as a number or a function of the remaining progress, from 1 to 0.
+    :param tau: the rate at which the target critics follow the critics.
+    :param gamma: the discount.
+    :param ent_coef: the entropy coefficient α. "auto_0.2" learns it, starting from 0.2.
+    :param target_entropy: what a learned α aims at. "auto" is proportional to the number of actions.
+    :param policy_kwargs: `net_arch`, `n_critics` and `activation_fn`.
+    :param learner: the weights in the losses, the policy delay and the bounds of α.
+    """
+
+    learning_rate: Positive | Callable[[float], float] = 3e-4
+    tau: Rate = 0.005
+    gamma: Fraction = 0.99
+    ent_coef: str | Positive = "auto_0.2"
+    target_entropy: Real | Literal["auto"] = "auto"
+    policy_kwargs: PolicyConfig = PolicyConfig()
+    learner: LearnerConfig = LearnerConfig()
+
+    @field_validator("ent_coef")
+    @classmethod
+    def _auto_or_number(cls, value: str | float) -> str | float:
+        try:
+            valid = 0 < entropy_setting(value)[0] < math.inf
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ValueError(f"expected 'auto', 'auto_<start>' or a positive number, got {value!r}")
+        return value
+
+
+def entropy_setting(ent_coef: str | float) -> tuple[float, bool]:
+    """α at the start, and whether it is learned. Plain 'auto' starts from the method's value."""
+    if ent_coef == "auto":
+        ent_coef = SACConfig.model_fields["ent_coef"].default
+    text = str(ent_coef)
+    return float(text.removeprefix("auto_")), text.startswith("auto_")

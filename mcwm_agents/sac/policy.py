@@ -10,7 +10,6 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
-from mcwm_agents.agents.mcwm_plus.config import PlusPolicyConfig
 from mcwm_agents.data.units import make_units
 from mcwm_agents.nn.normalisers import RunningStandardiser
 from mcwm_agents.sac.config import PolicyConfig
@@ -80,6 +79,16 @@ class EnsembleSACPolicy(BasePolicy):
         row = units.obs_in(torch.tensor(np.reshape(obs, (1, -1)), dtype=units.dtype, device=device))
         return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
 
+    def uniform_action(self, generator: torch.Generator) -> np.ndarray:
+        """A random action in [-1, 1]."""
+        return (2 * torch.rand(self.action_space.shape, generator=generator) - 1).numpy()
+
+    def explore(self, obs: np.ndarray, generator: torch.Generator, uniform: bool = False) -> np.ndarray:
+        """A draw of the policy, or a uniform one, in the environment's units."""
+        return self.unscale_action(
+            self.uniform_action(generator) if uniform else self.unit_action(obs, generator)
+        )
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {
             "observation_space": self.observation_space,
@@ -87,13 +96,3 @@ class EnsembleSACPolicy(BasePolicy):
             "scaling": self.units.scaled,
             **self.config.model_dump(),
         }
-
-
-class NormalisedPolicy(EnsembleSACPolicy):
-    """The policy of `MCWMPlus`."""
-
-    config_class = PlusPolicyConfig
-    config: PlusPolicyConfig
-
-    def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
-        return RunningStandardiser(obs_size), self.config.layer_norm

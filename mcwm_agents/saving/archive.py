@@ -1,78 +1,97 @@
-"""The model file: SB3's zip, plus a format version and the state that training goes on from."""
+"""The zip that holds a model: finding it, checking it, and writing it atomically."""
 
 import io
 import json
+import pickle
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from stable_baselines3.common.utils import get_system_info
 
-from mcwm_agents.errors import InputError, check_format
+from mcwm_agents.errors import InputError, check_format, one_line
 from mcwm_agents.files import write_atomically
-from mcwm_agents.saving import AS_IN_FORMAT_1
 
 FORMAT_VERSION = 2
 MANIFEST = "mcwm.json"
-# SB3 would load a member ending in .pth as a network.
-STATE = "training_state.pt"
+# SB3 would load a member that ends in .pth as a network.
+STATE = "state.pt"
+# As in SB3's zip.
+SYSTEM = "system_info.txt"
 
 Location = str | Path | io.BufferedIOBase
 
 
-def write(location: Location, sb3_zip: io.BytesIO, agent: str, state: dict[str, Any]) -> None:
-    with zipfile.ZipFile(sb3_zip, "a") as archive:
-        archive.writestr(MANIFEST, json.dumps({"format_version": FORMAT_VERSION, "agent": agent}))
-        with archive.open(STATE, "w", force_zip64=True) as member:
-            torch.save(state, member)
+def write(
+    location: Location,
+    manifest: Mapping[str, Any],
+    tensors: Mapping[str, Any],
+    start: io.BytesIO | None = None,
+) -> None:
+    """`tensors` has the content of each member, by name. `start` is a zip that they are added to."""
+    file = start or io.BytesIO()
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(MANIFEST, json.dumps({"format_version": FORMAT_VERSION, **manifest}, indent=1))
+        if SYSTEM not in archive.namelist():
+            archive.writestr(SYSTEM, get_system_info(print_info=False)[1])
+        for name, content in tensors.items():
+            with archive.open(name, "w", force_zip64=True) as member:
+                torch.save(content, member)
     if isinstance(location, str | Path):
-        write_atomically(_zip_path(Path(location)), sb3_zip.getbuffer())
+        write_atomically(_zip_path(Path(location)), file.getbuffer())
     else:
-        location.write(sb3_zip.getbuffer())
+        location.write(file.getbuffer())
 
 
-def read(location: Location, agent: str, device: torch.device) -> tuple[io.BytesIO, dict[str, Any]]:
-    """The zip for SB3 to load, and the training state."""
-    if isinstance(location, str | Path):
-        content = find(location).read_bytes()
-    else:
-        location.seek(0)
-        content = location.read()
-    sb3_zip = io.BytesIO(content)
-    try:
-        with zipfile.ZipFile(sb3_zip) as archive:
-            # A cut file can still open, as one of the zips that torch nests inside it.
-            if MANIFEST not in archive.namelist():
-                raise InputError(f"{location} is truncated, or was not saved by an MC-WM agent")
-            if damaged := archive.testzip():
-                raise InputError(f"{location} is damaged: {damaged} fails its checksum")
-            manifest = json.loads(archive.read(MANIFEST))
-            check_format(manifest["format_version"], FORMAT_VERSION, str(location))
-            if manifest["agent"] != agent:
-                raise InputError(f"{location} was saved by {manifest['agent']}, so {agent} cannot load it")
-            return sb3_zip, torch.load(
-                io.BytesIO(archive.read(STATE)), map_location=device, weights_only=True
-            )
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{location} is truncated or is not a saved model ({error})") from error
+class Archive:
+    """A checked model file, held in memory."""
 
+    def __init__(self, location: Location, agent: str, device: torch.device) -> None:
+        self.name, self._device = str(location), device
+        if isinstance(location, str | Path):
+            self.file = io.BytesIO(find(location).read_bytes())
+        else:
+            location.seek(0)
+            self.file = io.BytesIO(location.read())
+        try:
+            self.zip = zipfile.ZipFile(self.file)
+        except zipfile.BadZipFile as error:
+            raise InputError(f"{location} is truncated or is not a saved model ({error})") from error
+        # A cut file can still open, as one of the zips that torch nests inside it.
+        if MANIFEST not in self:
+            raise InputError(f"{location} is truncated, or was not saved by an MC-WM agent")
+        if damaged := self.zip.testzip():
+            raise InputError(f"{location} is damaged: {damaged} fails its checksum")
+        with self.reading():
+            self.manifest = json.loads(self.zip.read(MANIFEST))
+            check_format(self.manifest["format_version"], FORMAT_VERSION, self.name)
+            if self.manifest["agent"] != agent:
+                raise InputError(
+                    f"{location} was saved by {self.manifest['agent']}, so {agent} cannot load it"
+                )
 
-def plain_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
-    """The attributes of one of our agents as the present format has them. No pickle among them is opened."""
-    with zipfile.ZipFile(sb3_zip) as archive:
-        return migrated_attributes(sb3_zip) | json.loads(archive.read("data"))
+    def __contains__(self, member: str) -> bool:
+        return member in self.zip.namelist()
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns a part that is missing or malformed into an error that names the file."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{self.name} is damaged: {one_line(repr(error))}") from error
 
-def migrated_attributes(sb3_zip: io.BytesIO) -> dict[str, Any]:
-    """The attributes that the file's format lacks, with the values that keep its behaviour."""
-    with zipfile.ZipFile(sb3_zip) as archive:
-        return dict(AS_IN_FORMAT_1) if json.loads(archive.read(MANIFEST))["format_version"] == 1 else {}
-
-
-def policy_weights(sb3_zip: io.BytesIO, device: torch.device) -> dict[str, torch.Tensor]:
-    """Unlike SB3's `load`, this runs no code from the file."""
-    with zipfile.ZipFile(sb3_zip) as archive:
-        return torch.load(io.BytesIO(archive.read("policy.pth")), map_location=device, weights_only=True)
+    def tensors(self, member: str) -> Any:
+        """Torch's restricted reader builds tensors and plain containers, and nothing else."""
+        try:
+            return torch.load(io.BytesIO(self.zip.read(member)), map_location=self._device, weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise InputError(f"{self.name} is damaged: {member} holds something other than data") from error
 
 
 def find(name: str | Path) -> Path:

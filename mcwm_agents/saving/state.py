@@ -1,33 +1,71 @@
-"""Turns components into plain tensors and numbers, and back, so that no class of ours is pickled with them.
+"""Turns components into plain tensors and numbers, and restores them strictly.
 
-A component has `state_dict` and `load_state_dict`, or names its changing attributes in a `saved` tuple.
+A component lists the attributes that change in `state_keys`, or has `state_dict` and `load_state_dict` as
+torch's modules do. A dict of components is a component too. The keys are part of the file format.
 """
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch import nn
 
+from mcwm_agents.errors import InputError, one_line
+
+
+def is_component(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(is_component, value.values()))
+    return not isinstance(value, type) and (hasattr(value, "state_keys") or hasattr(value, "state_dict"))
+
 
 def snapshot(value: Any) -> Any:
-    if hasattr(value, "saved"):
-        return {name: snapshot(getattr(value, name)) for name in value.saved}
+    if hasattr(value, "state_keys"):
+        return {key: snapshot(getattr(value, key)) for key in value.state_keys}
     if hasattr(value, "state_dict"):
         return value.state_dict()
+    if is_component(value):
+        return {key: snapshot(part) for key, part in value.items()}
     return value.detach() if isinstance(value, nn.Parameter) else value
 
 
-def restore(component: Any, state: dict[str, Any]) -> None:
-    for name in component.saved:
-        value, stored = getattr(component, name), state.get(name)
-        if value is None or stored is None:
-            # The part is switched off now, or was off or unknown when it was saved.
-            continue
-        if hasattr(value, "saved"):
-            restore(value, stored)
-        elif hasattr(value, "load_state_dict"):
-            value.load_state_dict(stored)
-        elif isinstance(value, nn.Parameter):
-            # In place, because an optimiser holds it.
-            value.data.copy_(stored)
-        else:
-            setattr(component, name, stored)
+def restore(component: Any, state: Any, name: str = "state") -> None:
+    """Refuses a missing or unknown key. None stands for a component that is, or was, switched off."""
+    if component is None or state is None:
+        return
+    if isinstance(component, dict):
+        require_keys(component, state, name)
+        for key, part in component.items():
+            restore(part, state[key], f"{name}.{key}")
+    elif hasattr(component, "load_state_dict"):
+        try:
+            component.load_state_dict(state)
+        except InputError:
+            raise
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"the saved {name} does not fit: {one_line(repr(error), 300)}") from error
+    else:
+        restore_keys(component, state, name)
+
+
+def restore_keys(component: Any, state: Mapping[str, Any], name: str) -> None:
+    require_keys(component.state_keys, state, name)
+    for key in component.state_keys:
+        restore_attribute(component, key, state[key], f"{name}.{key}")
+
+
+def restore_attribute(owner: Any, key: str, state: Any, name: str) -> None:
+    value = getattr(owner, key)
+    if is_component(value):
+        restore(value, state, name)
+    elif isinstance(value, nn.Parameter):
+        # In place, because an optimiser holds it.
+        value.data.copy_(state)
+    else:
+        setattr(owner, key, state)
+
+
+def require_keys(keys: Collection[str], state: Mapping[str, Any], name: str) -> None:
+    if missing := [key for key in keys if key not in state]:
+        raise InputError(f"the saved {name} has no {missing[0]!r}, so it cannot be restored")
+    if unknown := [key for key in state if key not in keys]:
+        raise InputError(f"the saved {name} has {unknown[0]!r}, which this agent has no place for")

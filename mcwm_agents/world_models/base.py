@@ -1,12 +1,17 @@
-"""What a candidate world model must offer."""
+"""The interface of a world model, and the measures of its error."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from mcwm_agents.data.transitions import Transitions, joint
+from mcwm_agents.data.units import Units
+from mcwm_agents.streams import Streams
+from mcwm_agents.timing import PhaseTimer
+from mcwm_agents.world_models.splits import Split
 
 
 class Prediction(NamedTuple):
@@ -21,15 +26,37 @@ class Predictor(Protocol):
         """The mean prediction, or a draw from `generator`."""
 
 
-class WorldModel(Predictor, Protocol):
-    def fit(self, train: Transitions, holdout: Transitions) -> None:
-        """The first fit, on the initial target rows."""
+class Candidate(Predictor, Protocol):
+    """A model that the router can deploy. It decides for itself how it is fitted."""
 
-    def refit(self, train: Transitions, holdout: Transitions) -> None:
-        """Go on from the present weights. `holdout` is for stopping early."""
+    def fit(self, split: Split) -> None:
+        """The first fit on a target."""
+
+    def refit(self, split: Split, outdated: bool = False) -> Split:
+        """Go on from the present weights, and return `split` with the row weights that were used.
+
+        An `outdated` candidate was not deployed, so it has missed the refits since the last routing.
+        """
 
 
-CandidateFactory = Callable[[int, int, torch.Generator], WorldModel]
+@dataclass(frozen=True)
+class ModelSpec:
+    """What every world model of one agent is built from."""
+
+    obs_size: int
+    action_size: int
+    units: Units
+    streams: Streams
+    timer: PhaseTimer
+    device: torch.device | str = "cpu"
+    dtype: torch.dtype = torch.float32
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.obs_size, self.action_size
+
+
+CandidateFactory = Callable[[int, int, torch.Generator], Any]
 """Makes a user's candidate, an `nn.Module`, from the observation size, the action size and its own stream."""
 
 

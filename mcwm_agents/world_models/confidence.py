@@ -34,7 +34,7 @@ class ConfidenceConfig(Section):
 class Confidence:
     """QΔ(s, a, σ) ≤ 0: the discounted log-confidence of the world model from (s, a) on."""
 
-    saved = ("net", "target_net", "inputs", "optimiser", "error_scale", "rounds")
+    state_keys = ("net", "target_net", "inputs", "optimiser", "error_scale", "rounds")
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """The probabilistic ensemble: the simulator's model, and on target rows the direct candidate."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
@@ -9,8 +11,10 @@ from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.normalisers import Standardiser
 from mcwm_agents.schema import Layers, Members, NonNegative, Real, Section
 from mcwm_agents.streams import noise_like
+from mcwm_agents.timing import PhaseTimer
 from mcwm_agents.world_models.base import Prediction
 from mcwm_agents.world_models.fitting import EpochTracker, FitConfig, fit_with_early_stopping
+from mcwm_agents.world_models.splits import Split, every_nth
 
 # Bounds the memory of a prediction on a whole replay.
 CHUNK_ROWS = 2_048
@@ -98,18 +102,23 @@ class Ensemble(Gaussians):
 
     config: EnsembleConfig
 
-    def fit(self, train: Transitions, holdout: Transitions, track: EpochTracker = iter) -> None:
-        self.fit_scales(train)
-        self._train(train, holdout, first=True, track=track)
+    def fit(self, split: Split, track: EpochTracker = iter) -> None:
+        self.fit_scales(split.train)
+        self._train(split, first=True, track=track)
 
-    def refit(self, train: Transitions, holdout: Transitions) -> None:
-        self._train(train, holdout, first=False)
+    def refit(self, split: Split, outdated: bool = False) -> Split:
+        self._train(split, first=False)
+        return split
 
-    def _train(
-        self, train: Transitions, holdout: Transitions, first: bool, track: EpochTracker = iter
-    ) -> None:
-        x, y = self.standardised(train)
-        held_x, held_y = self.standardised(holdout)
+    def fit_simulator(self, rows: Transitions, holdout_every: int, timer: PhaseTimer) -> None:
+        """The one fit of the simulator's model, which is no candidate and so needs no calibration rows."""
+        with timer.timed("simulator_fit"):
+            split = Split.by_masks(rows, 0, every_nth(rows, 0, holdout_every))
+            self.fit(split, partial(timer.track, label="Fitting the simulator model"))
+
+    def _train(self, split: Split, first: bool, track: EpochTracker = iter) -> None:
+        x, y = self.standardised(split.train)
+        held_x, held_y = self.standardised(split.holdout)
         fit_with_early_stopping(
             self,
             # Each member draws its own bootstrap sample, anew at every epoch.

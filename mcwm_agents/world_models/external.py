@@ -9,17 +9,19 @@ from mcwm_agents.data.transitions import Transitions, joint
 from mcwm_agents.data.units import Units
 from mcwm_agents.errors import InputError
 from mcwm_agents.world_models.base import Prediction
+from mcwm_agents.world_models.splits import Split
 
 
 class ExternalCandidate:
     def __init__(self, model: Any, units: Units) -> None:
         self.model, self._units = model, units
 
-    def fit(self, train: Transitions, holdout: Transitions) -> None:
-        self.model.fit(self._unscaled(train), self._unscaled(holdout))
+    def fit(self, split: Split) -> None:
+        self.model.fit(self._unscaled(split.train), self._unscaled(split.holdout))
 
-    def refit(self, train: Transitions, holdout: Transitions) -> None:
-        self.model.refit(self._unscaled(train), self._unscaled(holdout))
+    def refit(self, split: Split, outdated: bool = False) -> Split:
+        self.model.refit(self._unscaled(split.train), self._unscaled(split.holdout))
+        return split
 
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         units = self._units
@@ -37,3 +39,19 @@ class ExternalCandidate:
 
     def _unscaled(self, rows: Transitions) -> Transitions:
         return Transitions(*(column.float() for column in vars(self._units.rows_out(rows)).values()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.model.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state)
+
+
+class AbsentCandidate:
+    """Holds the weights of a candidate whose code `load` was not given, so that `save` loses nothing."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = state

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -19,15 +19,26 @@ OUTCOMES = ("non_finite", "implausible", "low_weight", "kept")
 
 @dataclass(frozen=True)
 class RowTests:
-    """The tests put to each imagined row. Without one, a row is plausible and violates nothing."""
+    """What labels and screens imagined rows. Without a test, a row is plausible and violates nothing."""
 
     terminated: RowTest
     violation: RowTest | None = None
     plausible: RowTest | None = None
+    # A row whose weight is no higher is dropped.
+    min_weight: float = 0.0
+
+    @classmethod
+    def of(cls, rules: Rules, units: Units, terminated: RowTest | None, min_weight: float = 0.0) -> Self:
+        """`terminated`, if it is given, takes the place of the rule."""
+        ended = terminated or _row_test(rules, "terminated", units)
+        assert ended is not None
+        return cls(
+            ended, _row_test(rules, "violation", units), _row_test(rules, "plausible", units), min_weight
+        )
 
 
-def row_test(rules: Rules, name: str, units: Units) -> RowTest | None:
-    """One of a task's NumPy rules, if it has that one, as a test of rows."""
+def _row_test(rules: Rules, name: str, units: Units) -> RowTest | None:
+    """The task's NumPy rule of that name as a test of rows in the agent's units, or None if it has none."""
     rule = getattr(rules, name)
 
     def test(rows: Transitions) -> Tensor:
@@ -39,14 +50,10 @@ def row_test(rules: Rules, name: str, units: Units) -> RowTest | None:
 
 
 class Imagination:
-    def __init__(self, min_weight: float, generator: torch.Generator) -> None:
-        self.min_weight = min_weight
+    def __init__(self, generator: torch.Generator) -> None:
         self.generator = generator
         self.rows: Transitions | None = None
         self.totals = dict.fromkeys(OUTCOMES, 0)
-
-    def clear(self) -> None:
-        self.rows = None
 
     def keep_latest(self, count: int) -> None:
         self.rows = self.rows[-count:] if self.rows and count else None
@@ -62,8 +69,8 @@ class Imagination:
         obs: Tensor,
         act: Callable[[Tensor, torch.Generator], Tensor],
         model: Predictor,
-        confidence: Confidence | None,
         tests: RowTests,
+        confidence: Confidence | None = None,
     ) -> dict[str, float]:
         """Step once from each of `obs`, store the rows worth keeping, and say what became of them all."""
         action = act(obs, self.generator)
@@ -74,7 +81,7 @@ class Imagination:
 
         finite = rows[joint(next_obs, reward).isfinite().all(-1) & rows.weight.isfinite()]
         plausible = finite if tests.plausible is None else finite[tests.plausible(finite)]
-        kept = plausible[plausible.weight > self.min_weight]
+        kept = plausible[plausible.weight > tests.min_weight]
         if len(kept):
             kept = replace(kept, terminated=tests.terminated(kept).float())
             if tests.violation is not None:

@@ -1,75 +1,111 @@
-"""The routed world model: fits every candidate, and deploys the one of least calibration risk."""
+"""Deploys the candidate world model with the lowest calibration risk."""
 
+import math
 from collections.abc import Mapping
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mcwm_agents.data.transitions import Transitions
-from mcwm_agents.data.units import Units
-from mcwm_agents.streams import Streams
-from mcwm_agents.timing import PhaseTimer
-from mcwm_agents.world_models.base import CandidateFactory, state_rmse
-from mcwm_agents.world_models.candidates import CandidateSet
-from mcwm_agents.world_models.direct import DirectModelConfig, DirectWorld
-from mcwm_agents.world_models.ensemble import Ensemble
-from mcwm_agents.world_models.residual.config import ResidualConfig
-from mcwm_agents.world_models.splits import lowest_risk, risk
-
-# Keeps ϱ finite when the residual is exact.
-MIN_RMSE = 1e-12
+from mcwm_agents.data.transitions import Transitions, joint
+from mcwm_agents.errors import InputError, TrainingError, unknown
+from mcwm_agents.nn.normalisers import column_scale
+from mcwm_agents.saving.state import restore_keys
+from mcwm_agents.world_models.base import Candidate, ModelSpec, Prediction, Predictor, mean_outcome
+from mcwm_agents.world_models.external import AbsentCandidate, ExternalCandidate
+from mcwm_agents.world_models.splits import PeriodicSplitter, RandomSplitter, Split
 
 
-class RoutedModelConfig(DirectModelConfig):
-    route: str = "auto"
-    residual: ResidualConfig = ResidualConfig()
+def risk_scale(fit_rows: Transitions) -> Tensor:
+    """ς: the spread of each coordinate of z = [s'; r]."""
+    return column_scale(joint(fit_rows.next_obs, fit_rows.reward))
 
 
-class Router(CandidateSet, DirectWorld):
-    saved = (*DirectWorld.saved, "simulator", "residual", "others", "risks", "rmse_ratio", "residual_rmse")
+def risk(model: Predictor, rows: Transitions, scale: Tensor) -> float:
+    """The mean over rows and coordinates of ((ẑ − z)/ς)²."""
+    error = mean_outcome(model, rows) - joint(rows.next_obs, rows.reward)
+    return (error.double() / scale).square().mean().item()
 
-    config: RoutedModelConfig
-    simulator: Ensemble
+
+def lowest_risk(risks: Mapping[str, float]) -> str:
+    """The candidate of least risk. A tie goes to the one listed first."""
+    finite = [name for name, value in risks.items() if math.isfinite(value)]
+    if not finite:
+        raise TrainingError(f"no world model has a finite calibration risk: {dict(risks)}")
+    return min(finite, key=risks.__getitem__)
+
+
+class Router:
+    """Holds any number of candidates, and predicts with the deployed one. An agent says when to route."""
+
+    state_keys = ("candidates", "splitter", "selected", "scale", "risks", "rounds")
 
     def __init__(
-        self,
-        obs_size: int,
-        action_size: int,
-        config: RoutedModelConfig,
-        streams: Streams,
-        device: torch.device | str = "cpu",
-        dtype: torch.dtype = torch.float32,
-        others: Mapping[str, CandidateFactory] | None = None,
-        units: Units | None = None,
+        self, candidates: dict[str, Any], splitter: RandomSplitter | PeriodicSplitter, spec: ModelSpec
     ) -> None:
-        super().__init__(obs_size, action_size, config, streams, device, dtype)
-        sizes = obs_size, action_size
-        self.simulator = Ensemble(*sizes, config.ensemble, streams["simulator model"], dtype).to(device)
-        self._add_candidates(sizes, config.residual, config.route, others, streams, device, units)
-        self.rmse_ratio = 0.0
-        self.residual_rmse = 0.0
+        self.candidates, self.splitter, self._timer = candidates, splitter, spec.timer
+        self.scale = torch.ones(spec.obs_size + 1, device=spec.device)
+        self.reset()
 
-    def fit_simulator(self, simulated: Transitions, phases: PhaseTimer) -> None:
-        with phases.timed("simulator_fit"):
-            held = self._periodic_holdout(torch.arange(len(simulated)))
-            track = partial(phases.track, label="Fitting the simulator model")
-            self.simulator.fit(simulated[~held], simulated[held], track)
+    def reset(self) -> None:
+        """Forget the routing, so that the next one fits every candidate as for a new target."""
+        # Empty until the first routing.
+        self.selected = ""
+        self.risks: dict[str, float] = {}
+        self.rounds: list[dict[str, Any]] = []
 
-    def _choose(
-        self, fit: Transitions, selection: Transitions, calibration: Transitions, phases: PhaseTimer
-    ) -> str:
-        """Every candidate is fitted, whatever the route."""
-        for name, candidate in self.candidates.items():
-            if candidate is not self.direct:
-                with phases.busy(f"Fitting the {name} model"):
-                    candidate.fit(fit, selection)
-        self.risks = {name: risk(model, calibration, self.scale) for name, model in self.candidates.items()}
-        self.residual_rmse = state_rmse(self.residual, calibration)
-        self.rmse_ratio = state_rmse(self.simulator, calibration) / max(self.residual_rmse, MIN_RMSE)
-        return lowest_risk(self.risks) if self.config.route == "auto" else self.config.route
+    def check(self, route: str) -> None:
+        if absent := [name for name, model in self.candidates.items() if isinstance(model, AbsentCandidate)]:
+            raise InputError(
+                f"this agent was saved with the candidates {absent}: pass `candidates` to `load`"
+            )
+        if route not in ("auto", *self.candidates):
+            raise InputError(unknown("route", route, ("auto", *self.candidates)))
 
-    def _refit_deployed(self, rows: Transitions, first_row: int, held: Tensor) -> Transitions:
-        if self.selected != "residual":
-            return super()._refit_deployed(rows, first_row, held)
-        return self._refit_residual(rows, first_row, ~held, held)
+    def route(self, rows: Transitions, first_row: int, route: str = "auto") -> Split:
+        """Fit every candidate, and judge each on the calibration rows that are new since the last routing."""
+        split = self.splitter.for_routing(rows, first_row)
+        with self._timer.timed("candidate_fits"):
+            for name, model in self.candidates.items():
+                with self._timer.busy(f"Fitting the {name} model"):
+                    if self.selected:
+                        model.refit(split, outdated=name != self.selected)
+                    else:
+                        model.fit(split)
+            index, judged = split.calibration_index, self.rounds[-1]["target_rows"] if self.rounds else 0
+            calibration = rows[index[first_row + index >= judged]]
+            self.scale = risk_scale(split.train)
+            self.risks = {
+                name: risk(model, calibration, self.scale) for name, model in self.candidates.items()
+            }
+        self.selected = lowest_risk(self.risks) if route == "auto" else route
+        self.rounds.append(
+            {"target_rows": first_row + len(rows), "selected": self.selected, **self.named_risks()}
+        )
+        return split
+
+    def refit(self, rows: Transitions, first_row: int) -> Split:
+        """Update the deployed candidate alone."""
+        deployed: Candidate = self.candidates[self.selected]
+        return deployed.refit(self.splitter.for_refit(rows, first_row))
+
+    @torch.no_grad()
+    def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
+        return self.candidates[self.selected].predict(obs, action, generator)
+
+    def named_risks(self) -> dict[str, float]:
+        return {f"{name}_risk": risk for name, risk in sorted(self.risks.items())}
+
+    def describe(self, route: str) -> dict[str, Any]:
+        return {"selected": self.selected, "forced": route != "auto", **self.named_risks()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The user's candidates may be left out to predict with the policy, or added before any routing."""
+        stored = state["candidates"]
+        given = [name for name, model in self.candidates.items() if isinstance(model, ExternalCandidate)]
+        left_out, added = stored.keys() - self.candidates.keys(), set(given) - stored.keys()
+        if given and (left_out or (added and state["selected"])):
+            before = sorted(left_out | stored.keys() & given)
+            raise InputError(f"candidates cannot change from {before} to {sorted(given)}")
+        self.candidates |= {name: AbsentCandidate() for name in stored if name in left_out}
+        restore_keys(self, state | {"candidates": dict.fromkeys(added) | stored}, "router")

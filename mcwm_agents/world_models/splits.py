@@ -1,18 +1,15 @@
-"""Calibration-risk routing, as pure functions over any number of candidates."""
+"""Which target rows a world model trains on, stops early on, and is judged on."""
 
-import math
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from mcwm_agents.data.transitions import Transitions, joint
-from mcwm_agents.errors import InputError, TrainingError
-from mcwm_agents.nn.normalisers import column_scale
+from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.errors import InputError
 from mcwm_agents.schema import Count, Integer, Section, Share
-from mcwm_agents.world_models.base import Predictor, mean_outcome
 
 
 class SplitConfig(Section):
@@ -46,25 +43,79 @@ class RefitConfig(Section):
         return self
 
 
-def split_rows(rows: int, config: SplitConfig, generator: torch.Generator) -> tuple[Tensor, ...]:
-    """Row numbers for fit, selection and calibration."""
-    return torch.randperm(rows, generator=generator).split(list(config.sizes(rows)))
+@dataclass(frozen=True)
+class Split:
+    """Consecutive rows that start at the domain's row `first_row`, and where each part lies among them."""
+
+    rows: Transitions
+    first_row: int
+    train_index: Tensor
+    holdout_index: Tensor
+    calibration_index: Tensor
+
+    @classmethod
+    def by_masks(
+        cls, rows: Transitions, first_row: int, held: Tensor, calibration: Tensor | None = None
+    ) -> Self:
+        calibration = torch.zeros_like(held) if calibration is None else calibration
+        masks = ~(held | calibration), held, calibration
+        return cls(rows, first_row, *(mask.nonzero().flatten() for mask in masks))
+
+    @property
+    def train(self) -> Transitions:
+        return self.rows[self.train_index]
+
+    @property
+    def holdout(self) -> Transitions:
+        return self.rows[self.holdout_index]
+
+    @property
+    def calibration(self) -> Transitions:
+        return self.rows[self.calibration_index]
+
+    def without(self, index: Tensor) -> Transitions:
+        """All the other rows, in time order."""
+        return self.rows[torch.ones(len(self.rows), dtype=torch.bool).index_fill(0, index, False)]
 
 
-def risk_scale(fit_rows: Transitions) -> Tensor:
-    """ς: the spread of each coordinate of z = [s'; r]."""
-    return column_scale(joint(fit_rows.next_obs, fit_rows.reward))
+def every_nth(rows: Transitions, first_row: int, period: int, place: int = -1) -> Tensor:
+    """A mask of one row in each `period`, by default the last."""
+    return torch.arange(first_row, first_row + len(rows)) % period == place % period
 
 
-def risk(model: Predictor, rows: Transitions, scale: Tensor) -> float:
-    """The mean over rows and coordinates of ((ẑ − z)/ς)²."""
-    error = mean_outcome(model, rows) - joint(rows.next_obs, rows.reward)
-    return (error.double() / scale).square().mean().item()
+class RandomSplitter:
+    """The paper's split: random parts for the one routing, and then a fixed holdout for the refits."""
+
+    state_keys = ("initial_holdout",)
+
+    def __init__(self, config: SplitConfig, period: int, generator: torch.Generator) -> None:
+        self.config, self.period, self.generator = config, period, generator
+        self.initial_holdout = torch.zeros(0, dtype=torch.bool)
+
+    def for_routing(self, rows: Transitions, first_row: int) -> Split:
+        parts = torch.randperm(len(rows), generator=self.generator).split(list(self.config.sizes(len(rows))))
+        self.initial_holdout = torch.zeros(len(rows), dtype=torch.bool).index_fill(0, parts[1], True)
+        return Split(rows, first_row, *parts)
+
+    def for_refit(self, rows: Transitions, first_row: int) -> Split:
+        """A row stays on its side, since a model would score too well on a row that it once trained on."""
+        periodic = every_nth(rows, first_row, self.period)
+        initial = self.initial_holdout.cpu()[first_row : first_row + len(rows)]
+        held = torch.cat([initial, periodic[len(initial) :]])
+        # A tiny window of initial rows may lie all on one side.
+        return Split.by_masks(rows, first_row, held if 0 < held.sum() < len(held) else periodic)
 
 
-def lowest_risk(risks: Mapping[str, float]) -> str:
-    """The candidate of least risk. A tie goes to the one listed first."""
-    finite = [name for name, value in risks.items() if math.isfinite(value)]
-    if not finite:
-        raise TrainingError(f"no world model has a finite calibration risk: {dict(risks)}")
-    return min(finite, key=risks.__getitem__)
+@dataclass(frozen=True)
+class PeriodicSplitter:
+    """A row's number fixes its part, so no candidate trains on a calibration row however often it routes."""
+
+    state_keys = ()
+
+    period: int
+
+    def for_routing(self, rows: Transitions, first_row: int) -> Split:
+        held = every_nth(rows, first_row, self.period, (self.period - 1) // 2)
+        return Split.by_masks(rows, first_row, held, every_nth(rows, first_row, self.period))
+
+    for_refit = for_routing

@@ -16,11 +16,19 @@ from mcwm_agents.nn.precision import Precision, resolve_precision
 from mcwm_agents.schema import leaves, parse
 from mcwm_agents.streams import Streams
 from mcwm_agents.timing import PhaseTimer
-from mcwm_agents.world_models.base import CandidateFactory
-from mcwm_agents.world_models.router import RoutedModelConfig, Router
+from mcwm_agents.world_models.base import CandidateFactory, ModelSpec
+from mcwm_agents.world_models.candidates import (
+    DirectModelConfig,
+    RoutingConfig,
+    paper_ensemble,
+    residual_equations,
+    routed_candidates,
+)
+from mcwm_agents.world_models.router import Router
+from mcwm_agents.world_models.splits import RandomSplitter
 
 
-class _Config(RoutedModelConfig):
+class _Config(RoutingConfig, DirectModelConfig):
     precision: Precision = "auto"
     scaling: bool = True
 
@@ -46,8 +54,7 @@ class RoutedWorldModel:
     ) -> None:
         if unused := [name for name, _ in leaves(settings) if name.startswith(_UNUSED)]:
             raise InputError(f"RoutedWorldModel does not use {unused[0]}: leave it out")
-        # Nothing here predicts termination, so no head is fitted.
-        self._config = parse(_Config, settings | {"termination": "rule"})
+        self._config = parse(_Config, settings)
         self._seed, self._device, self._candidates = seed, torch.device(device), candidates
         self._fitted: Router | None = None
         self._sizes = 0, 0
@@ -72,12 +79,15 @@ class RoutedWorldModel:
         units = make_units(config.scaling, sizes[0], actions.min(0), actions.max(0)).to(device)
         units.fit(target)
         units.cover(simulated)
-        router = Router(*sizes, config, Streams(self._seed), device, dtype, self._candidates, units)
-        router.check_library(len(target))
-        phases = PhaseTimer()
-        phases.show_bars = progress_bar
-        router.fit_simulator(units.rows_in(simulated), phases)
-        router.fit_target(units.rows_in(target), phases)
+        spec = ModelSpec(*sizes, units, Streams(self._seed), PhaseTimer(progress_bar), device, dtype)
+        sim_model, direct = (paper_ensemble(name, config.ensemble, spec) for name in ("simulator", "direct"))
+        candidates = routed_candidates(sim_model, config.residual, {"direct": direct}, self._candidates, spec)
+        period = config.refit.holdout_every
+        router = Router(candidates, RandomSplitter(config.split, period, spec.streams["split"]), spec)
+        router.check(config.route)
+        router.candidates["residual"].check_size(len(target))
+        sim_model.fit_simulator(units.rows_in(simulated), period, spec.timer)
+        router.route(units.rows_in(target), 0, config.route)
         self._fitted, self._sizes, self._units = router, sizes, units
         return self
 
@@ -115,9 +125,8 @@ class RoutedWorldModel:
         next_obs, reward, _ = router.predict(scaled, units.action_in(actions.reshape(-1, self._sizes[1])))
         # As a change, so that a coordinate which was constant in the data keeps the value that it is given.
         change = units.change_out(joint(next_obs - scaled, reward))
-        return (start + change[:, :-1]).reshape(states.shape).cpu().numpy(), change[:, -1].reshape(
-            batch
-        ).cpu().numpy()
+        next_obs, reward = (start + change[:, :-1]).reshape(states.shape), change[:, -1].reshape(batch)
+        return next_obs.cpu().numpy(), reward.cpu().numpy()
 
     def equations(
         self, obs_names: Sequence[str] | None = None, action_names: Sequence[str] | None = None
@@ -128,4 +137,4 @@ class RoutedWorldModel:
         action_names = [f"act_{i}" for i in range(self._sizes[1])] if action_names is None else action_names
         if (len(obs_names), len(action_names)) != self._sizes:
             raise InputError(f"expected {self._sizes[0]} observation names and {self._sizes[1]} action names")
-        return router.equations(obs_names, action_names, "at the routing decision")
+        return residual_equations(router, self._units, (obs_names, action_names), "at the routing decision")

@@ -1,14 +1,16 @@
 """An ensemble that follows a growing replay, by a fixed number of steps at each refit."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.optimiser import Adam
 from mcwm_agents.schema import Count, Fraction, Members, NonNegative, Positive, Repeats, Rows
+from mcwm_agents.world_models.base import ModelSpec
 from mcwm_agents.world_models.ensemble import Gaussians, GaussiansConfig
+from mcwm_agents.world_models.splits import Split
 
 
 class SteppedEnsembleConfig(GaussiansConfig):
@@ -26,18 +28,27 @@ class SteppedEnsemble(Gaussians):
     config: SteppedEnsembleConfig
 
     def __init__(
-        self,
-        obs_size: int,
-        action_size: int,
-        config: SteppedEnsembleConfig,
-        generator: torch.Generator,
-        device: torch.device | str = "cpu",
-        dtype: torch.dtype = torch.float32,
+        self, name: str, config: SteppedEnsembleConfig, spec: ModelSpec, start: Self | None = None
     ) -> None:
-        super().__init__(obs_size, action_size, config, generator, dtype)
-        self.to(device)
+        """With `start`, the first fit fine-tunes a copy of that model."""
+        super().__init__(*spec.sizes, config, spec.streams[f"{name} model"], spec.dtype)
+        self.to(spec.device)
         # It outlives a refit: a new Adam's first steps are as large as its rate, however good the fit.
         self.optimiser = Adam(self.parameters(), config.learning_rate, config.weight_decay)
+        # Only the method is kept, so that the other model's weights are not saved twice.
+        self._start_state = None if start is None else start.state_dict
+
+    def fit(self, split: Split) -> None:
+        if self._start_state is None:
+            self.fit_scales(split.train)
+        else:
+            self.load_state_dict(self._start_state())
+        self.refit(split, outdated=True)
+
+    def refit(self, split: Split, outdated: bool = False) -> Split:
+        steps = self.config.first_steps if outdated else self.config.refit_steps
+        self.learn(split.without(split.calibration_index), steps)
+        return split
 
     def learn(self, rows: Transitions, steps: int) -> None:
         """`rows` are in time order, and a share of each batch comes from the latest."""

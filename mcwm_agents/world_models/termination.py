@@ -50,6 +50,14 @@ class TerminationHead(nn.Module):
     def forward(self, rows: Transitions) -> Tensor:
         return (self.net(self.inputs(rows.steps))[0, :, 0] > 0) & self.fitted
 
+    def errors(self, rows: Transitions) -> dict[str, float]:
+        predicted, ended = self(rows), rows.terminated.bool()
+        errors = {"termination_error": (predicted != ended).float().mean().item()}
+        if ended.any():
+            # Terminations are so rare that a head which finds none still has a low error.
+            errors["termination_recall"] = predicted[ended].float().mean().item()
+        return errors
+
 
 def _log_loss(logits: Tensor, terminated: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits[:, 0], terminated, reduction="none")

@@ -1,28 +1,15 @@
 """From an `--algo` to its class: a name of the zoo, or `module:Class` for any SB3 algorithm."""
 
-import inspect
-from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partialmethod
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from mcwm_agents.errors import InputError, one_line, unknown
-from mcwm_agents.zoo import ALGORITHMS, inputs
+from mcwm_agents.registry import ALGORITHMS, agent_classes, class_name, nearest_algorithm
+from mcwm_agents.zoo import inputs
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
-
-T = TypeVar("T")
-
-# The packaged config that a user's subclass starts from.
-CONFIG_OF_KIND = {
-    "MCWM": "mcwm",
-    "MCWMPlus": "mcwm_plus",
-    "MBPO": "mbpo",
-    "DARC": "darc",
-    "EnsembleSAC": "target_sac",
-}
 
 
 def checked_name(algo: Any) -> str:
@@ -44,32 +31,11 @@ def algorithm_class(algo: str) -> "type[BaseAlgorithm]":
     return cls
 
 
-def config_name(algo: Any) -> str:
-    if checked_name(algo) in ALGORITHMS:
-        return str(algo)
-    return CONFIG_OF_KIND.get(getattr(algorithm_class(algo), "_kind", ""), "sac")
+def base_algorithm(algo: Any) -> str:
+    """The registry's name whose packaged settings `algo` starts from."""
+    return algo if checked_name(algo) in ALGORITHMS else nearest_algorithm(algorithm_class(algo))
 
 
-def parameters(cls: type) -> Iterator[inspect.Parameter]:
-    """A subclass that passes `**kwargs` on takes its parent's arguments too. Its own come first."""
-    for owner in cls.__mro__:
-        own = inspect.signature(owner.__init__).parameters.values()  # type: ignore[misc]
-        yield from own
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own):
-            return
-
-
-def takes(cls: type, argument: str) -> bool:
-    return any(parameter.name == argument for parameter in parameters(cls))
-
-
-def with_arguments(cls: type[T], arguments: dict[str, Any]) -> type[T]:
-    """For SB3's `load`, which calls the constructor with nothing but the policy, the env and the device."""
-    if not arguments:
-        return cls
-    return cast(type[T], type(cls.__name__, (cls,), {"__init__": partialmethod(cls.__init__, **arguments)}))
-
-
-def is_ours(algo: Any) -> bool:
-    """Whether it is one of our agents, or a subclass of one."""
-    return ALGORITHMS[config_name(algo)].startswith("mcwm_agents:")
+def is_agent(algo: Any) -> bool:
+    """Whether it is one of this package's agents, or a subclass of one."""
+    return class_name(base_algorithm(algo)) in agent_classes()

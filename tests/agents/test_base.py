@@ -13,12 +13,21 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
-from toys import HORIZON, Recorder, Slider, generator, same, stored, tiny_mcwm, tiny_sac, whole_state
+from toys import (
+    HORIZON,
+    Recorder,
+    Slider,
+    every_agent,
+    generator,
+    same,
+    stored,
+    tiny_mcwm,
+    tiny_sac,
+    whole_state,
+)
 
 from mcwm_agents import MCWM, EnsembleSAC
 from mcwm_agents.errors import InputError, TrainingError
-
-both_agents = pytest.mark.parametrize("make", [tiny_sac, tiny_mcwm])
 
 
 class EachStep(BaseCallback):
@@ -41,7 +50,11 @@ def test_a_bare_constructor_has_the_papers_values():
 
     assert shapes(model.actor.net) == [(1, 27, 256), *[(1, 256, 256)] * 3, (1, 256, 16)]
     assert shapes(model.critic.net) == [(3, 35, 256), *[(3, 256, 256)] * 2, (3, 256, 1)]
-    assert shapes(model._world.direct.net) == [(5, 35, 200), *[(5, 200, 200)] * 2, (5, 200, 56)]
+    assert shapes(model._router.candidates["direct"].net) == [
+        (5, 35, 200),
+        *[(5, 200, 200)] * 2,
+        (5, 200, 56),
+    ]
     assert model._learner.target_entropy == -8
 
 
@@ -69,7 +82,7 @@ def test_train_freq_and_gradient_steps_keep_their_meaning():
     assert tiny_sac(train_freq=(4, "step"), gradient_steps=-1).learn(80)._n_updates == 3 * 4
 
 
-@both_agents
+@every_agent
 def test_callbacks_and_the_progress_bar_see_every_step(make, capsys):
     seen = []
     make().learn(90, EachStep(lambda model: seen.append(model.num_timesteps)), progress_bar=True)
@@ -77,7 +90,7 @@ def test_callbacks_and_the_progress_bar_see_every_step(make, capsys):
     assert "90/90" in capsys.readouterr().out
 
 
-@both_agents
+@every_agent
 @pytest.mark.parametrize("stop_at", [25, 60, 75])
 def test_a_callback_can_stop_training_and_no_step_is_lost(make, stop_at):
     env = Slider()
@@ -121,7 +134,7 @@ def test_a_full_replay_keeps_the_newest_rows_in_order():
     assert sorted(replay.subset(99, generator()).reward) == sorted(replay.latest(99).reward)
 
 
-@both_agents
+@every_agent
 def test_predict_returns_the_environments_units_before_any_learning(make):
     model = make()
     actions, state = model.predict(np.zeros((500, 2)))

@@ -9,13 +9,24 @@ import torch
 from runs import SETTINGS, WALKER, summary, tiny, train
 from sb3_contrib import TQC, CrossQ
 from stable_baselines3 import SAC
-from toys import Slider, generator, same, saved, slider_simulator, tiny_darc, tiny_mbpo, tiny_mcwm, tiny_sac
+from toys import (
+    Slider,
+    generator,
+    same,
+    saved,
+    slider_simulator,
+    tiny_darc,
+    tiny_mbpo,
+    tiny_mcwm,
+    tiny_sac,
+    world_of,
+)
 
 from mcwm_agents import DARC, MBPO
 from mcwm_agents.agents.darc.classifier import ClassifierConfig, DomainClassifier
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.cli import main
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -26,7 +37,7 @@ def test_mbpo_is_mcwm_on_the_direct_route_with_every_mechanism_off():
     bare = tiny_mcwm(WALKER, route="direct", restoration=None, **MECHANISMS).learn(120)
     mbpo = tiny_mbpo(WALKER).learn(120)
     assert same(mbpo.policy.state_dict(), bare.policy.state_dict())
-    assert (mbpo._imagination.rows.weight == 1).all()
+    assert (world_of(mbpo).imagination.rows.weight == 1).all()
     assert (mbpo.access["simulator"], mbpo.diagnostics()["route"], mbpo._n_updates) == (0, None, 2 * 51)
 
 
@@ -99,8 +110,8 @@ def test_an_argument_that_a_method_has_no_use_for_is_refused():
 
 def test_a_simulators_id_is_not_taken_for_the_target():
     model = tiny_sac("Toy/SliderSim-v0", env_is_simulator=True)
-    assert model._eval_env is None
-    assert type(model).load(saved(model), "Toy/SliderSim-v0")._eval_env is None
+    assert model._target.validation.env is None
+    assert type(model).load(saved(model), "Toy/SliderSim-v0")._target.validation.env is None
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)

@@ -14,11 +14,15 @@ from toys import (
     tiny_mcwm,
     tiny_sac,
     whole_state,
+    world_of,
 )
 
 import mcwm_envs
 from mcwm_agents import MCWM
+from mcwm_agents.agents.mcwm import ActorRouteConfig, ViolationCostConfig
+from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
+from mcwm_agents.streams import Streams
 
 WALKER = "MCWM/WalkerFriction-v5"
 
@@ -28,7 +32,7 @@ def spy(model, owner, name):
     calls, original = [], getattr(owner, name)
 
     def recorded(*args, **kwargs):
-        calls.append((model._online_step, *args))
+        calls.append((model._progress.online_step, *args))
         return original(*args, **kwargs)
 
     setattr(owner, name, recorded)
@@ -54,16 +58,19 @@ def test_the_automatic_run_equals_its_selected_forced_run_and_not_the_other(env)
 
 def test_the_schedule_of_refits_confidence_and_rollouts():
     model = tiny_mcwm(learning_starts=15, refit={"every": 20, "max_rows": 90})
-    refits, rounds = spy(model, model._world, "refit"), spy(model, model._confidence, "train")
-    rollouts, updates = spy(model, model._imagination, "roll_out"), spy(model, model._learner, "update")
+    refits, rounds = spy(model, model._router, "refit"), spy(model, model._confidence, "train")
+    rollouts, updates = (
+        spy(model, world_of(model).imagination, "roll_out"),
+        spy(model, model._learner, "update"),
+    )
     model.learn(60 + 55)
 
-    assert [(step, len(rows)) for step, rows in refits] == [(20, 80), (40, 90)]
+    assert [(step, len(rows)) for step, rows, _ in refits] == [(20, 80), (40, 90)]
     assert [call[0] for call in rounds] == [15, 20, 40]
     assert [(call[0], len(call[1])) for call in rollouts] == [(step, 25) for step in (15, 20, 30, 40, 50)]
     assert [call[0] for call in updates] == [step for step in range(15, 56) for _ in range(2)]
     # The buffer was emptied at the refit of step 40.
-    assert 25 < len(model._imagination.rows) <= 50
+    assert 25 < len(world_of(model).imagination.rows) <= 50
 
 
 def test_the_cost_is_charged_when_sampling_and_stored_rewards_stay_physical():
@@ -89,7 +96,7 @@ def test_imagined_rows_follow_the_tasks_rules_and_pay_the_cost():
     model = tiny_mcwm(WALKER, termination="rule", imagination={"rows": 400})
     updates = spy(model, model._learner, "update")
     model.learn(100)
-    rows = model._imagination.rows
+    rows = world_of(model).imagination.rows
     height, pitch = rows.next_obs[:, 0], rows.next_obs[:, 1]
     assert torch.equal(rows.violation.bool(), height > 1.25) and rows.violation.any()
     assert torch.equal(rows.terminated.bool(), (height <= 0.8) | (pitch.abs() >= 1)) and rows.terminated.any()
@@ -119,7 +126,7 @@ def test_fresh_error_is_measured_before_the_refit_sees_the_rows():
     model = tiny_mcwm(budget=200)
     log = Recorder(model)
     model.learn(79)
-    before = MCWM.load(saved(model))._world
+    before = MCWM.load(saved(model))._router
     model.learn(1, reset_num_timesteps=False)
     fresh = model.replay_buffer.latest(20)
     rmse = (before.predict(fresh.obs, fresh.action).next_obs - fresh.next_obs).square().mean().sqrt()
@@ -129,7 +136,10 @@ def test_fresh_error_is_measured_before_the_refit_sees_the_rows():
 @pytest.mark.parametrize("task", mcwm_envs.TASKS)
 def test_a_task_brings_its_simulator_rules_and_names(task):
     model = MCWM("MlpPolicy", make_vec_env(task, env_kwargs={"max_episode_steps": 7}), **TINY).learn(80)
-    assert (model._simulator.unwrapped.domain, model._eval_env.unwrapped.domain) == ("simulator", "target")
+    assert (model._simulator.env.unwrapped.domain, model._target.validation.env.unwrapped.domain) == (
+        "simulator",
+        "target",
+    )
     assert model.access["target_validation"] == 2 * 7
     assert "\ndelta_x_vel = " in model.equations()
 
@@ -163,3 +173,28 @@ def test_constant_columns_leave_everything_finite(route):
     assert facts["trust"]["imagined_rows"]["non_finite"] == 0
     assert "nan" not in model.equations().partition("delta_obs_0")[2]
     assert model.predict(np.ones(2))[0][1] == 2
+
+
+@pytest.mark.parametrize(("step", "cost"), [(1, 0), (20_000, 0), (30_000, 5), (40_000, 10), (90_000, 10)])
+def test_violation_cost_ramp(step, cost):
+    assert ViolationCostConfig().at(step / 40_000) == pytest.approx(cost)
+
+
+def test_actor_route_band():
+    assert [ActorRouteConfig().mixes(ratio) for ratio in (1.0, 1.49, 1.5, 1e9)] == [False, False, True, True]
+    assert not ActorRouteConfig(max_ratio=5).mixes(6.7)
+
+
+def test_calibration_rows_give_the_rmse_ratio_and_do_not_train_the_termination_head():
+    model = tiny_mcwm(lambda: Slider(ends_beyond=1.0), termination_head={"min_terminal_rows": 1})
+    fits = spy(model, world_of(model).termination, "refit")
+    rows = model.learn(70).replay_buffer.earliest(60)
+    calibration = rows[torch.randperm(60, generator=Streams(0)["split"])[54:]]
+    before, after = (
+        (part.predict(calibration.obs, calibration.action).next_obs - calibration.next_obs).norm()
+        for part in (model._sim_model, model._router.candidates["residual"])
+    )
+    assert model.diagnostics()["route"]["rmse_ratio"] == pytest.approx(before / after)
+    ((_, train, holdout),) = fits
+    seen = Transitions.join(train, holdout).action
+    assert len(seen) == 54 and not torch.isin(calibration.action, seen).any()

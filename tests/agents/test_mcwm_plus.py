@@ -21,6 +21,7 @@ from toys import (
     tiny_plus,
     unscaled,
     whole_state,
+    world_of,
 )
 
 from mcwm_agents import MCWMPlus, Rules
@@ -105,7 +106,8 @@ def test_the_budget_decides_how_often_a_tempting_limit_is_broken():
     }
     file = saved(tiny_plus(Tempting, sim_env=Tempting(), **settings).pretrain())
     strict, lax = (
-        MCWMPlus.load(file, Tempting, violation_budget=budget).learn(600) for budget in (0, HORIZON)
+        MCWMPlus.load(file, Tempting, violation_budget=budget, rules=settings["rules"]).learn(600)
+        for budget in (0, HORIZON)
     )
     assert score(strict, Tempting())["violations_mean"] < 1
     assert score(lax, Tempting())["violations_mean"] > 0.9 * HORIZON
@@ -139,7 +141,11 @@ def test_the_pretrained_policy_takes_the_initial_steps():
 
 def test_target_updates_mix_target_rows_with_imagined_ones_and_charge_violations():
     model, batches = (
-        tiny_plus(imagination={"share": 0.25}, violation_cost={"initial": 3, "rate": 0}).pretrain(),
+        tiny_plus(
+            imagination={"share": 0.25},
+            violation_cost={"initial": 3, "rate": 0},
+            learner={"reward_scale_rate": 1},
+        ).pretrain(),
         [],
     )
     model._step_learner = lambda batch, _: batches.append(unscaled(model, batch))
@@ -147,8 +153,7 @@ def test_target_updates_mix_target_rows_with_imagined_ones_and_charge_violations
     for batch in batches:
         x = (batch.obs[:, 0] + batch.action[:, 0] - 1.5).clamp(-2, 2)
         assert ((batch.next_obs[:, 0] - x).abs() < 1e-5).tolist() == [True] * 12 + [False] * 4
-    batch, size = batches[0], model._learner.reward_scale
-    size.rate, size.variance = 1.0, 1.0
+    batch = batches[0]
     expected = batch.reward / batch.reward.square().mean().sqrt() - 3 * (batch.next_obs[:, 0] > 0.5) * (
         torch.arange(16) < 12
     )
@@ -157,16 +162,21 @@ def test_target_updates_mix_target_rows_with_imagined_ones_and_charge_violations
 
 def test_only_the_last_rounds_of_imagined_rows_are_kept():
     for rounds in (1, 3):
-        assert len(tiny_plus(imagination={"rounds": rounds}).learn(160)._imagination.rows) == 25 * rounds
+        assert (
+            len(tiny_plus(imagination={"rounds": rounds}).learn(160)._world.imagination.rows) == 25 * rounds
+        )
 
 
 def test_termination_is_by_the_rule_if_there_is_one_and_else_learned():
     env = partial(Slider, ends_beyond=1.0)
     rules = Rules(terminated=lambda obs: np.abs(obs[:, 0]) > 1)
     ruled, learned = (tiny_plus(env, sim_env=env, rules=given).learn(120) for given in (rules, None))
-    rows = unscaled(ruled, ruled._imagination.rows)
+    rows = unscaled(ruled, world_of(ruled).imagination.rows)
     assert torch.equal(rows.terminated.bool(), rows.next_obs[:, 0].abs() > 1)
-    assert (bool(ruled._world.termination.fitted), bool(learned._world.termination.fitted)) == (False, True)
+    assert (bool(world_of(ruled).termination.fitted), bool(world_of(learned).termination.fitted)) == (
+        False,
+        True,
+    )
 
 
 def test_training_on_a_slow_rewards_change_leaves_the_stored_and_reported_rewards_physical():
@@ -188,7 +198,7 @@ def test_a_file_from_pretrain_gives_the_run_that_would_have_followed():
     whole = tiny_plus().learn(120)
     tiny_plus().pretrain().save("agent")
     for model in (tiny_plus(pretrained="agent"), MCWMPlus.load("agent", Slider)):
-        assert same(*(whole_state(agent) | {"_streams": None} for agent in (model.learn(120), whole)))
+        assert same(*(whole_state(agent) | {"streams": None} for agent in (model.learn(120), whole)))
     assert not same(
         tiny_plus(pretrained=Path("agent.zip"), seed=1).learn(120).policy.state_dict(),
         whole.policy.state_dict(),
@@ -252,7 +262,7 @@ def test_bad_settings_are_refused_at_once(settings, message):
         (lambda: tiny_plus().learn(70), "not saved between"),
         (tiny_mcwm, "saved by MCWM,"),
         (lambda: tiny_plus(WALKER).pretrain(), "observation size is 17"),
-        (lambda: tiny_plus(policy_kwargs={"activation_fn": "tanh"}).pretrain(), "policy_kwargs is .*tanh"),
+        (lambda: tiny_plus(policy_kwargs={"activation_fn": "tanh"}).pretrain(), "activation_fn is tanh"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused(make, message):

@@ -6,18 +6,18 @@ from dataclasses import replace
 import gymnasium as gym
 import pytest
 import torch
+from stable_baselines3.common.logger import Logger
 from torch import nn
-from toys import Known, dataset, generator
+from toys import Known, dataset, generator, model_spec
 
 import mcwm_envs
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.agents.mcwm_plus.guard import action_error_ratio
 from mcwm_agents.agents.mcwm_plus.slow_reward import SlowReward, SlowRewardConfig
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCost, AdaptiveCostConfig
+from mcwm_agents.agents.mcwm_plus.world_model import ReroutedModel
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.interaction.episodes import collect_random
-from mcwm_agents.streams import Streams
-from mcwm_agents.world_models.rerouted import Rerouter
 from mcwm_agents.world_models.stepped import SteppedEnsemble, SteppedEnsembleConfig
 
 SMALL = {"hidden": [32, 32], "batch_size": 64, "learning_rate": 1e-2, "first_steps": 200, "refit_steps": 20}
@@ -121,7 +121,7 @@ def test_the_guards_ratio_is_above_1_only_if_actions_work_backward(gain, offset)
 
 
 def test_a_refit_draws_its_share_from_the_recent_rows():
-    model = SteppedEnsemble(2, 1, SteppedEnsembleConfig(**SMALL, recent_rows=100), generator())
+    model = SteppedEnsemble("direct", SteppedEnsembleConfig(**SMALL, recent_rows=100), model_spec())
     rows, seen = replace(dataset(pushed(), 1000), reward=torch.arange(1000.0)), []
     model.loss = lambda x, y, sd_weighted, loss=model.loss: (seen.append(y[..., -1]), loss(x, y))[1]
     model.learn(rows, 40)
@@ -129,7 +129,7 @@ def test_a_refit_draws_its_share_from_the_recent_rows():
 
 
 def test_the_weighted_likelihood_is_the_plain_one_times_the_predicted_sd():
-    model = SteppedEnsemble(2, 1, SteppedEnsembleConfig(**SMALL, bound_penalty=0), generator())
+    model = SteppedEnsemble("direct", SteppedEnsembleConfig(**SMALL, bound_penalty=0), model_spec())
     x, y = model.standardised(dataset(pushed(), 50))
     mean, log_variance = model(x)
     sd = (log_variance / 2).exp()
@@ -166,39 +166,42 @@ def kinked(obs, action):
 def rerouter(**settings):
     late = Latecomer()
     config = MCWMPlusConfig(ensemble=SMALL, residual={"epochs": 3}, **settings)
-    world = Rerouter(2, 1, config, Streams(0), others={"late": lambda *_: late})
-    world.learn_simulator(dataset(pushed(), 300), first=True)
+    world = ReroutedModel(config, {"late": lambda *_: late}, model_spec())
+    world.fit_simulator(dataset(pushed(), 300), 300)
+    world.begin_domain()
     return world, late
 
 
 def test_the_route_changes_as_rows_arrive_and_is_judged_on_rows_that_no_candidate_trained_on():
     (world, late), rows = rerouter(), dataset(kinked, 450, seed=1)
-    for model in (world.tuned, world.direct):
+    for model in (world.router.candidates["tuned"], world.router.candidates["direct"]):
         model.learn = lambda part, steps, learn=model.learn: (late.fit(part, part), learn(part, steps))
     for count in range(100, 451, 50):
         # A window, as when the replay has outgrown `max_rows`.
         first = max(count - 300, 0)
-        (world.route if world.routes_at(count) else world.learn_target)(rows[first:count], first)
+        world.fit_target(rows[first:count], count, Logger(None, []))
 
-    assert [(entry["target_rows"], entry["selected"] == "late") for entry in world.rounds] == [
+    assert [(entry["target_rows"], entry["selected"] == "late") for entry in world.router.rounds] == [
         (100, False),
         (200, True),
         (400, True),
     ]
     states = rows.obs[:, 0].tolist()
-    assert late.judged_on == [states[9:100:10], states[109:200:10], states[209:400:10]]
+    # The deployed model's error is also logged on each 50 new rows.
+    judged = [part for part in late.judged_on if len(part) != 50]
+    assert judged == [states[9:100:10], states[109:200:10], states[209:400:10]]
     assert late.trained_on == set(states) - set(states[9::10])
 
 
 def test_the_tuned_model_starts_as_the_simulators_which_then_stays_as_it_is():
     world, _ = rerouter(route="tuned", rerouting=None)
     rows = dataset(pushed(), 100, seed=1)
-    before = world.simulator.predict(rows.obs, rows.action).next_obs
-    moments = world.simulator.optimiser.state_dict()["state"][2]["exp_avg"].clone()
-    world.route(rows, 0)
-    assert torch.equal(world.tuned.inputs.mean, world.simulator.inputs.mean)
-    assert world.tuned.optimiser.state_dict()["state"][2]["step"] == 400
-    assert torch.equal(world.simulator.predict(rows.obs, rows.action).next_obs, before)
-    assert torch.equal(world.simulator.optimiser.state_dict()["state"][2]["exp_avg"], moments)
-    assert world.deployed is world.tuned
+    before = world.sim_model.predict(rows.obs, rows.action).next_obs
+    moments = world.sim_model.optimiser.state_dict()["state"][2]["exp_avg"].clone()
+    world.fit_target(rows, 100, Logger(None, []))
+    assert torch.equal(world.router.candidates["tuned"].inputs.mean, world.sim_model.inputs.mean)
+    assert world.router.candidates["tuned"].optimiser.state_dict()["state"][2]["step"] == 400
+    assert torch.equal(world.sim_model.predict(rows.obs, rows.action).next_obs, before)
+    assert torch.equal(world.sim_model.optimiser.state_dict()["state"][2]["exp_avg"], moments)
+    assert world.router.selected == "tuned"
     assert not world.routes_at(10**9)

@@ -4,7 +4,18 @@ from functools import partial
 
 import gymnasium as gym
 import pytest
-from toys import Slider, saved, slider_simulator, stored, tiny_darc, tiny_mbpo, tiny_mcwm, tiny_plus, tiny_sac
+from toys import (
+    Slider,
+    every_agent,
+    saved,
+    simulator_for,
+    slider_simulator,
+    stored,
+    tiny_darc,
+    tiny_mcwm,
+    tiny_plus,
+    tiny_sac,
+)
 
 from mcwm_agents import MCWM, EnsembleSAC, MCWMPlus
 from mcwm_agents.interaction import traits
@@ -27,13 +38,13 @@ RICH, POOR = partial(Paid, 100.0), partial(Paid, 0.0, drift=0.7)
 
 
 @pytest.mark.parametrize("how", ["load", "set_env"])
-@pytest.mark.parametrize("make", [tiny_sac, tiny_darc, tiny_mbpo, tiny_mcwm, tiny_plus])
+@every_agent
 def test_a_new_target_has_its_own_rows_curve_and_route(make, how):
     model = make(RICH, restoration={}).learn(100)
     before = model.access
     with pytest.warns(UserWarning, match="differs in its Paid.bonus"):
         if how == "load":
-            simulator = {"sim_env": slider_simulator} if make is tiny_darc else {}
+            simulator = simulator_for(make) if make is tiny_darc else {}
             model = type(model).load(saved(model), POOR, **simulator)
         else:
             model.set_env(POOR)

@@ -11,17 +11,18 @@ from runs import summary, train
 from toys import (
     Recorder,
     Slider,
+    every_agent,
     logged,
     same,
     saved,
+    simulator_for,
     slider_simulator,
     stored,
-    tiny_darc,
-    tiny_mbpo,
     tiny_mcwm,
     tiny_sac,
     unscaled,
     whole_state,
+    world_of,
 )
 
 from mcwm_agents import MCWM, RoutedWorldModel, Rules
@@ -50,12 +51,12 @@ class Odd(gym.Env):
         return self.obs, -self.obs.sum(), False, self.t == 7, {}
 
 
-@pytest.mark.parametrize("make", [tiny_sac, tiny_mcwm, tiny_darc, tiny_mbpo])
+@every_agent
 @pytest.mark.parametrize(
     "spaces", [((3,), (2,), np.float64), ((2, 3), (2, 2), np.float32), ((), (), np.float32)]
 )
 def test_any_box_pair_trains(make, spaces):
-    simulator = {"sim_env": Odd(*spaces)} if make in (tiny_mcwm, tiny_darc) else {}
+    simulator = simulator_for(make, Odd(*spaces))
     model = make(lambda: Odd(*spaces), **simulator).learn(90)
     rows = stored(model, 90)
     moved = (rows.next_obs - rows.obs).mean(1)
@@ -123,12 +124,12 @@ gym.register("Toy/Ruled-v0", entry_point=Ruled, kwargs={"reports": False}, disab
 )
 def test_a_users_rules_judge_real_and_imagined_rows(given):
     model = tiny_mcwm(**given, termination="rule", imagination={"rows": 200}).learn(100)
-    real, imagined = stored(model, 100), unscaled(model, model._imagination.rows)
+    real, imagined = stored(model, 100), unscaled(model, world_of(model).imagination.rows)
     for rows in (real, imagined):
         assert torch.equal(rows.violation.bool(), rows.next_obs[:, 0] > 0.5) and rows.violation.any()
     assert torch.equal(imagined.terminated.bool(), imagined.next_obs[:, 0] < -0.5)
     assert imagined.action.max() < 2 and model.diagnostics()["trust"]["rejection_rate"] > 0.1
-    assert MCWM.load(saved(model), given["env"])._rules.violation(np.ones((1, 2)))
+    assert MCWM.load(saved(model), **given)._target.rules.violation(np.ones((1, 2)))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +216,7 @@ def test_logged_data_and_an_envs_rules_from_the_command_line(scratch_folder, cap
 def test_a_humanoid_trains_with_a_smaller_library_and_says_so():
     with pytest.warns(UserWarning, match="without cross products: its 69,945 features"):
         model = tiny_mcwm("Humanoid-v5", sim_env="Humanoid-v5", residual={"additions": {"rounds": 0}})
-    assert model._world.residual.sparse.library.size == 3_515
+    assert model._router.candidates["residual"].sparse.library.size == 3_515
     dense = tiny_mcwm("Humanoid-v5", sim_env="Humanoid-v5", route="residual", residual={"backend": "dense"})
     assert dense.learn(85).diagnostics()["residual"]["state_parameters"] == 366 * 64 + 65 * 64 + 65 * 348
 
@@ -241,7 +242,7 @@ def test_a_users_candidate_is_routed_to_refitted_and_saved():
     model = tiny_mcwm(candidates={"oracle": Oracle}).learn(100)
     route = model.diagnostics()["route"]
     assert route["selected"] == "oracle" and route["oracle_risk"] < 1e-10
-    assert MCWM.load(saved(model))._world.candidates["oracle"].model.fits == 3
+    assert MCWM.load(saved(model), candidates={"oracle": Oracle})._router.candidates["oracle"].model.fits == 3
 
 
 def test_a_candidate_that_loses_changes_nothing():

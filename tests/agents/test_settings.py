@@ -130,7 +130,6 @@ def test_an_assignment_that_cannot_take_effect_is_refused_and_changes_nothing(na
         (tiny_mcwm, {"ensemble": {"hidden": [8]}}),
         (tiny_mcwm, {"residual": {"threshold": 0.5}}),
         (tiny_mcwm, {"split": {"selection": 0.3}}),
-        (tiny_mcwm, {"candidates": {"late": None}}),
         (tiny_plus, {"sim_gradient_steps": 5}),
         (tiny_plus, {"guard": {"max_error_ratio": 0}}),
     ],

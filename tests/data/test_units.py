@@ -5,11 +5,21 @@ import numpy as np
 import pytest
 import torch
 from runs import WALKER, train
-from toys import TINY, TINY_PLUS, Slider, logged, saved, tiny_darc, tiny_mbpo, tiny_mcwm, tiny_plus, tiny_sac
+from toys import (
+    TINY,
+    TINY_PLUS,
+    Slider,
+    every_agent,
+    logged,
+    saved,
+    simulator_for,
+    tiny_mcwm,
+    tiny_plus,
+)
 
 from mcwm_agents import MCWM, MCWMPlus, RoutedWorldModel, Rules
 from mcwm_agents.schema import leaves
-from mcwm_agents.zoo.run.configs import read_run_config
+from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.yaml_io import read_yaml
 
 
@@ -35,7 +45,7 @@ def outcome(make, unit=1.0, offset=0.0, **units):
         return Measured(drift, unit, offset, **units)
 
     rules = Rules(violation=lambda obs: (obs[:, 0] - offset) / unit > 0.5)
-    simulator = {} if make in (tiny_sac, tiny_mbpo) else {"sim_env": env(0.5)}
+    simulator = simulator_for(make, env(0.5))
     model = make(env, rules=rules, **simulator).learn(100)
     obs = offset + unit * np.stack([np.linspace(-1, 1, 9), np.ones(9)], axis=1)
     actions = model.predict(obs, deterministic=True)[0] / units.get("throttle", 1)
@@ -43,7 +53,7 @@ def outcome(make, unit=1.0, offset=0.0, **units):
     return actions, {name: value for name, value in leaves(facts) if isinstance(value, float)}
 
 
-@pytest.mark.parametrize("make", [tiny_sac, tiny_mbpo, tiny_darc, tiny_mcwm, tiny_plus])
+@every_agent
 def test_the_policy_the_risks_and_the_trust_are_the_same_in_any_units(make):
     actions, figures = outcome(make)
     for units in (

@@ -133,9 +133,9 @@ def test_a_task_in_another_process_is_judged_alike():
 def test_rules_stop_at_a_wrapper_that_is_not_known_unless_it_declares_them():
     env = Repeat(gym.make("MCWM/WalkerFriction-v5"))
     with pytest.warns(UserWarning, match="rules are not used, because the wrapper Repeat"):
-        assert tiny_sac(env, validation=None)._rules.violation is None
+        assert tiny_sac(env, validation=None)._target.rules.violation is None
     env.rules = env.unwrapped.rules
-    assert tiny_sac(env, validation=None)._rules.violation(np.full((1, 17), 1.3))
+    assert tiny_sac(env, validation=None)._target.rules.violation(np.full((1, 17), 1.3))
 
 
 class Centred(gym.ObservationWrapper):

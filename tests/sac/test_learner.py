@@ -10,12 +10,10 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from toys import dataset, generator, plain_forward, same
 
-from mcwm_agents.agents.config import AgentConfig
-from mcwm_agents.agents.mcwm import ActorRouteConfig, ViolationCostConfig
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.optimiser import copy_weights
-from mcwm_agents.sac.config import PolicyConfig
+from mcwm_agents.sac.config import PolicyConfig, SACConfig
 from mcwm_agents.sac.learner import Learner, RewardScale
 from mcwm_agents.sac.networks import ActionBounds, Actor, Critics
 
@@ -27,7 +25,7 @@ def make_learner(net_arch=(), dtype=torch.float32, **settings):
     policy = PolicyConfig(net_arch=net_arch)
     actor = Actor(1, ActionBounds([-1.0], [3.0]), policy, generator(1), dtype)
     critics = Critics(1, 1, policy, generator(2), dtype)
-    return Learner(actor, critics, deepcopy(critics), AgentConfig(**settings), generator(3))
+    return Learner(actor, critics, deepcopy(critics), SACConfig(**settings), generator(3))
 
 
 @pytest.fixture
@@ -118,25 +116,17 @@ def test_alpha_follows_the_entropy_to_its_bounds(settings, alpha):
 
 
 def test_reward_scale_averages_the_variance_and_does_not_shift():
-    scale = RewardScale(0.01)
+    scale = RewardScale()
     # The sample variance is 200.
-    np.testing.assert_allclose(scale(torch.tensor([0.0, 20.0])), [0, 20 / math.sqrt(0.99 + 2)], rtol=1e-6)
+    np.testing.assert_allclose(
+        scale(torch.tensor([0.0, 20.0]), 0.01), [0, 20 / math.sqrt(0.99 + 2)], rtol=1e-6
+    )
     for _ in range(100):
-        scale(torch.ones(4))
-    assert scale.variance == pytest.approx(2.99)
-
-
-@pytest.mark.parametrize(("step", "cost"), [(1, 0), (20_000, 0), (30_000, 5), (40_000, 10), (90_000, 10)])
-def test_violation_cost_ramp(step, cost):
-    assert ViolationCostConfig().at(step / 40_000) == pytest.approx(cost)
+        scale(torch.ones(4), 0.01)
+    assert scale.variance.item() == pytest.approx(2.99)
 
 
 def test_the_cost_is_charged_to_a_copy():
     rows = replace(BATCH, violation=torch.tensor([0.0, 1.0]))
     assert rows.charged(4).reward.tolist() == [1, -5]
     assert rows.reward.tolist() == [1, -1]
-
-
-def test_actor_route_band():
-    assert [ActorRouteConfig().mixes(ratio) for ratio in (1.0, 1.49, 1.5, 1e9)] == [False, False, True, True]
-    assert not ActorRouteConfig(max_ratio=5).mixes(6.7)

@@ -7,31 +7,37 @@ from pathlib import Path
 import numpy as np
 import pytest
 from runs import WALKER, summary
+from toys import same, saved, whole_state
 
-from mcwm_agents.saving import archive
+from mcwm_agents.saving import archive, replay_file
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
-from mcwm_agents.zoo.run import checkpoints, configs, origin, records
+from mcwm_agents.zoo.run import checkpoints, origin, records
+from mcwm_agents.zoo.run import config as run_config
 from mcwm_agents.zoo.run.build import load_policy
+from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.study import file, manifest
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-RUNS = sorted(path.parent for path in SAMPLES.glob("v?/*/summary.json"))
+RUNS = sorted(path.parent for path in SAMPLES.glob("v*/*/summary.json"))
+# The last has the version number 2 on the layout of format 1, and opens through its migration.
+MODEL_FOLDERS = ["v1", "v2", "v2-sb3-layout"]
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def test_the_current_formats_have_samples():
     assert {module.FORMAT_VERSION for module in (checkpoints, records, file, origin)} == {1}
-    assert {module.FORMAT_VERSION for module in (archive, configs, manifest)} == {2}
+    assert {module.FORMAT_VERSION for module in (archive, replay_file, run_config, manifest)} == {2}
     assert [f"{run.parent.name}/{run.name}" for run in RUNS] == [
         *(f"v1/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
-        *(f"v2/{algo}" for algo in ("darc", "mcwm", "mcwm_plus")),
+        *(f"v2/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
+        *(f"v2-sb3-layout/{algo}" for algo in ("darc", "mcwm", "mcwm_plus")),
     ]
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
 def test_a_stored_run_opens_whole(run):
-    config, record = configs.read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
+    config, record = read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
     assert record["checksum"] == records.checksum(record)
     expected = json.loads((run.parent / "actions.json").read_text())
     act = load_policy(config, run / "model.zip")
@@ -67,7 +73,7 @@ def test_a_stored_origin_leads_to_the_runs_files():
     assert origin.find(SAMPLES / "v1-origin/run") == SAMPLES / "v1-origin"
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", MODEL_FOLDERS)
 def test_a_stored_pretraining_is_taken_over(version):
     run = SAMPLES / version / "mcwm_plus"
     flags = ["--conf-file", str(run / "config.yml"), "--pretrained", str(run / "pretrained.zip")]
@@ -76,7 +82,7 @@ def test_a_stored_pretraining_is_taken_over(version):
     assert summary("r")["simulator"]["return_mean"] == summary(run)["simulator"]["return_mean"]
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", MODEL_FOLDERS)
 def test_a_stored_checkpoint_resumes(version, capsys):
     shutil.copytree(SAMPLES / version / "unfinished", "r")
     assert main(["train", "--resume", "--run-dir", "r"]) == 0
@@ -92,3 +98,14 @@ def test_a_stored_study_reports_and_its_file_still_plans(version, capsys):
     assert "1 of 2 runs are finished" in capsys.readouterr().out
     assert main(["study", str(study / "study.yml"), "--dry-run", "--out", str(study)]) == 0
     assert "2 cells, 1 finished" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "run", [run for run in RUNS if run.name != "sac"], ids=lambda run: f"{run.parent.name}/{run.name}"
+)
+def test_a_stored_model_is_the_same_once_it_is_saved_again(run):
+    cls = algorithm_class(run.name)
+    model = cls.load(run / "model.zip")
+    again = cls.load(saved(model))
+    assert same(whole_state(again), whole_state(model)) and again.config == model.config
+    assert (again.num_timesteps, list(again.ep_info_buffer)) == (120, list(model.ep_info_buffer))

@@ -5,7 +5,6 @@ import pytest
 import torch
 from toys import Known, dataset, generator
 
-from mcwm_agents.agents.mbpo import ImaginationConfig
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.world_models.base import state_errors
 from mcwm_agents.world_models.confidence import Confidence, ConfidenceConfig
@@ -86,9 +85,10 @@ def test_imagination_screens_counts_and_labels_rows_and_keeps_rewards_physical()
         terminated=lambda rows: rows.next_obs[:, 0] > 2.5,
         violation=lambda rows: rows.next_obs[:, 0] == 3,
         plausible=lambda rows: rows.next_obs[:, 0] < 10,
+        min_weight=0.01,
     )
-    imagination = Imagination(ImaginationConfig().min_weight, generator())
-    outcome = imagination.roll_out(obs, idle, Known(still), SecondCoordinate(), tests)
+    imagination = Imagination(generator())
+    outcome = imagination.roll_out(obs, idle, Known(still), tests, SecondCoordinate())
 
     rows = imagination.rows
     assert rows.reward.tolist() == [2, 3]
@@ -97,13 +97,13 @@ def test_imagination_screens_counts_and_labels_rows_and_keeps_rewards_physical()
     assert imagination.totals == {"non_finite": 1, "implausible": 1, "low_weight": 1, "kept": 2}
     assert (outcome["rejection_rate"], outcome["non_finite_rate"]) == (1 / 4, 1 / 5)
 
-    imagination.roll_out(obs, idle, Known(still), None, RowTests(tests.terminated))
+    imagination.roll_out(obs, idle, Known(still), RowTests(tests.terminated))
     assert imagination.rows.weight[2:].tolist() == [1] * 4
 
 
 def test_a_rollout_may_keep_nothing():
-    imagination = Imagination(ImaginationConfig().min_weight, generator())
+    imagination = Imagination(generator())
     obs = torch.full((3, 2), math.inf)
-    outcome = imagination.roll_out(obs, idle, Known(still), None, RowTests(lambda rows: rows.reward > 0))
+    outcome = imagination.roll_out(obs, idle, Known(still), RowTests(lambda rows: rows.reward > 0))
     assert imagination.rows is None
     assert outcome == {"non_finite_rate": 1, "low_weight_rate": 0, "kept_rate": 0}

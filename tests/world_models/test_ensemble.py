@@ -1,9 +1,10 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from toys import dataset, generator, same
+from toys import dataset, generator, same, split
 
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import TrainingError
@@ -56,13 +57,15 @@ def test_learns_a_mean_and_its_noise_and_a_refit_keeps_the_normalisers():
 
     config = EnsembleConfig(hidden=(32, 32), epochs=40, learning_rate=1e-2)
     ensemble, test = Ensemble(2, 1, config, generator()), dataset(dynamics, 2000, seed=2)
-    ensemble.fit(dataset(dynamics, 1500), dataset(dynamics, 300, seed=1))
+    ensemble.fit(split(dataset(dynamics, 1500), dataset(dynamics, 300, seed=1)))
     assert (ensemble.predict(test.obs, test.action).next_obs - test.next_obs).abs().mean() < 0.02
     noise = ensemble.predict(test.obs, test.action, generator()).reward - 5 * test.obs[:, 0]
     assert noise.std().item() == pytest.approx(0.5, rel=0.2)
 
     normalisers = [copy_weights(ensemble.inputs), copy_weights(ensemble.targets)]
-    ensemble.refit(*(dataset(lambda o, a: dynamics(o, a, 2.0), rows, seed=rows) for rows in (1500, 300)))
+    ensemble.refit(
+        split(*(dataset(lambda o, a: dynamics(o, a, 2.0), rows, seed=rows) for rows in (1500, 300)))
+    )
     assert (ensemble.predict(test.obs, test.action).next_obs - test.obs - 2 * test.action).abs().mean() < 0.1
     assert all(map(same, normalisers, [ensemble.inputs.state_dict(), ensemble.targets.state_dict()]))
 
@@ -102,3 +105,13 @@ def test_the_termination_head_waits_for_twenty_terminal_rows_then_learns_the_bou
     assert head.fitted
     head.refit(rows[:2000], rows[2000:2300])
     assert (head(rows[2300:]) == ended[2300:]).float().mean() > 0.98
+
+
+def test_a_head_that_finds_no_termination_shows_in_its_recall():
+    head, rows = (
+        TerminationHead(2, 1, TerminationHeadConfig(), generator()),
+        dataset(lambda o, a: (o, a[:, 0]), 100),
+    )
+    assert "termination_recall" not in head.errors(rows)
+    errors = head.errors(replace(rows, terminated=(torch.arange(100) < 2).float()))
+    assert (errors["termination_error"], errors["termination_recall"]) == (pytest.approx(0.02), 0)

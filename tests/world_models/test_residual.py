@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pysindy import STLSQ, PolynomialLibrary
 from sklearn.linear_model import Ridge
-from toys import Known, dataset, generator
+from toys import Known, dataset, generator, split
 
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.data.units import make_units
@@ -40,7 +40,7 @@ def polynomial(p, q, u):
 
 def fitted(dynamics, holdout_dynamics=None, **settings):
     residual = SparseResidual(Known(simulator), 2, 1, ResidualConfig(**{"epochs": 3} | settings), generator())
-    residual.fit(dataset(dynamics, 2000), dataset(holdout_dynamics or dynamics, 300, seed=1))
+    residual.fit(split(dataset(dynamics, 2000), dataset(holdout_dynamics or dynamics, 300, seed=1)))
     return residual
 
 
@@ -160,11 +160,11 @@ def test_the_networks_learn_what_the_sparse_part_leaves():
 
 
 def test_a_refit_is_weighted_ridge_on_the_locked_support():
-    residual = fitted(shifted(polynomial))
+    residual = fitted(shifted(polynomial), weighted_refits=None)
     sparse, support = residual.sparse, residual.sparse.support.clone()
     changed = shifted(lambda p, q, u: (q * u + 3 * p * q + torch.sin(5 * p), 0.01 * u - p**2))
     rows = replace(dataset(changed, 5000, seed=3), weight=torch.rand(5000, generator=generator()) ** 4)
-    residual.refit(rows, dataset(changed, 50, seed=4))
+    residual.refit(split(rows, dataset(changed, 50, seed=4)))
 
     assert torch.equal(sparse.support, support) and not sparse.coefficients[~support].any()
     theta = (sparse.library(rows.inputs) / sparse.scale).double()
@@ -178,7 +178,7 @@ def test_a_refit_is_weighted_ridge_on_the_locked_support():
 
 def test_a_simulator_that_is_right_needs_no_terms():
     residual = fitted(simulator)
-    residual.refit(dataset(simulator, 100), dataset(simulator, 10))
+    residual.refit(split(dataset(simulator, 100), dataset(simulator, 10)))
     assert residual.equations(*NAMES, make_units(False, 2, -np.ones(1), np.ones(1))) == [
         "delta_p = 0",
         "delta_q = 0",
@@ -210,7 +210,7 @@ def test_the_dense_back_end_learns_the_gap_and_counts_its_parameters():
     residual = DenseResidual(
         Known(simulator), 2, 1, ResidualConfig(epochs=40, learning_rate=1e-2), generator()
     )
-    residual.fit(dataset(dynamics, 2000), dataset(dynamics, 300, seed=1))
+    residual.fit(split(dataset(dynamics, 2000), dataset(dynamics, 300, seed=1)))
     rows = dataset(dynamics, 300, seed=2)
     assert (residual.predict(rows.obs, rows.action).next_obs - rows.next_obs).square().mean() < 1e-3
     assert residual.describe([]) == {"state_parameters": 4 * 64 + 65 * 64 + 65 * 2}

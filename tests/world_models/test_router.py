@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Known, dataset, generator, same
+from toys import Known, dataset, generator, model_spec, same
 
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.data.transitions import Transitions, joint
@@ -13,10 +13,11 @@ from mcwm_agents.errors import TrainingError
 from mcwm_agents.nn.optimiser import copy_weights
 from mcwm_agents.saving.state import snapshot
 from mcwm_agents.streams import Streams
-from mcwm_agents.timing import PhaseTimer
 from mcwm_agents.world_models import router as routed
+from mcwm_agents.world_models.candidates import paper_ensemble, routed_candidates
 from mcwm_agents.world_models.residual.cache import PredictionCache
-from mcwm_agents.world_models.splits import SplitConfig, lowest_risk, risk, risk_scale, split_rows
+from mcwm_agents.world_models.router import Router, lowest_risk, risk, risk_scale
+from mcwm_agents.world_models.splits import RandomSplitter, SplitConfig
 
 
 def curved(obs, action):
@@ -36,14 +37,20 @@ def fit(simulator, target, epochs=2, **settings):
     ensemble = {"hidden": (32, 32), "epochs": epochs, "learning_rate": 1e-2, "refit_epochs": 1}
     residual = {"epochs": epochs, "refit_epochs": 1}
     config = MCWMConfig(ensemble=ensemble, residual=residual, **settings)
-    world = routed.Router(2, 1, config, Streams(0))
-    world.fit_simulator(dataset(simulator, 4000, seed=1), PhaseTimer())
-    world.fit_target(target, PhaseTimer())
+    spec = model_spec()
+    simulated, direct = (paper_ensemble(name, config.ensemble, spec) for name in ("simulator", "direct"))
+    simulated.fit_simulator(dataset(simulator, 4000, seed=1), 10, spec.timer)
+    candidates = routed_candidates(simulated, config.residual, {"direct": direct}, None, spec)
+    world = Router(candidates, RandomSplitter(config.split, 10, spec.streams["split"]), spec)
+    world.route(target, 0, config.route)
+    world.models = candidates | {"simulator": simulated}
     return world
 
 
-def parts(rows):
-    return split_rows(rows, SplitConfig(), Streams(0)["split"])
+def parts(rows, stream=None):
+    splitter = RandomSplitter(SplitConfig(), 10, stream or Streams(0)["split"])
+    found = splitter.for_routing(dataset(linear, rows), 0)
+    return found.train_index, found.holdout_index, found.calibration_index
 
 
 def test_the_split_is_80_10_10():
@@ -52,7 +59,7 @@ def test_the_split_is_80_10_10():
 
 @given(st.integers(10, 500), st.integers(0, 99))
 def test_the_split_uses_every_row_once(rows, seed):
-    assert sorted(torch.cat(split_rows(rows, SplitConfig(), generator(seed))).tolist()) == list(range(rows))
+    assert sorted(torch.cat(parts(rows, generator(seed))).tolist()) == list(range(rows))
 
 
 def test_risk_by_hand():
@@ -67,7 +74,6 @@ def test_a_shared_hard_part_and_a_simple_shift_route_residual():
     world = fit(curved, dataset(curved_and_shifted, 150), epochs=60)
     assert world.selected == "residual"
     assert world.risks["residual"] < world.risks["direct"] / 3
-    assert world.rmse_ratio > 1.5
 
 
 def test_a_misleading_simulator_routes_direct():
@@ -89,49 +95,36 @@ def test_a_risk_that_is_not_finite_never_wins():
 
 def test_calibration_rows_change_the_risks_and_no_weight():
     rows = dataset(curved_and_shifted, 200)
-    rows = replace(rows, terminated=(rows.next_obs[:, 0] > 0).float())
     fit_rows, _, calibration = parts(200)
 
     def fit_with_spoiled(index):
         spoiled = rows[torch.arange(200)]
         for column in (spoiled.obs, spoiled.action, spoiled.reward, spoiled.next_obs):
             column[index] *= 3
-        spoiled.terminated[index] = 1
-        return snapshot(fit(curved, spoiled))
+        state = snapshot(fit(curved, spoiled))
+        return state | state["candidates"]
 
     original, changed, control = map(fit_with_spoiled, (calibration[:0], calibration, fit_rows[:1]))
-    for name in ("direct", "residual", "termination", "scale"):
+    for name in ("direct", "residual", "scale"):
         assert same(original[name], changed[name])
         assert not same(original[name], control[name])
     assert all(original["risks"][name] != changed["risks"][name] for name in ("direct", "residual"))
 
 
-def test_the_rmse_ratio_compares_state_errors_on_the_calibration_rows():
-    rows = dataset(curved_and_shifted, 100)
-    world, calibration = fit(curved, rows), rows[parts(100)[2]]
-    before, after = (
-        (model.predict(calibration.obs, calibration.action).next_obs - calibration.next_obs).norm()
-        for model in (world.simulator, world.residual)
-    )
-    assert world.rmse_ratio == pytest.approx(before / after)
-
-
 @pytest.mark.parametrize(("route", "idle"), [("direct", "residual"), ("residual", "direct")])
 def test_a_refit_moves_the_deployed_candidate_alone(route, idle):
     world = fit(curved, dataset(linear, 100), route=route)
-    before = {name: copy_weights(getattr(world, name)) for name in ("simulator", route, idle)}
+    before = {name: copy_weights(world.models[name]) for name in ("simulator", route, idle)}
     world.refit(dataset(linear, 200), first_row=0)
-    unchanged = {name for name, weights in before.items() if same(weights, getattr(world, name).state_dict())}
+    unchanged = {name for name, weights in before.items() if same(weights, world.models[name].state_dict())}
     assert unchanged == {"simulator", idle}
 
 
 @pytest.mark.parametrize("route", ["direct", "residual"])
-def test_refit_holdouts_were_never_trained_on_and_only_the_residual_is_weighted(route, monkeypatch):
+def test_refit_holdouts_were_never_trained_on_and_only_the_residual_is_weighted(route):
     rows = replace(dataset(linear, 300), reward=torch.arange(300.0))
-    world, calls = fit(curved, rows[:100], route=route), []
-    monkeypatch.setattr(world.candidates[route], "refit", lambda *parts: calls.append(parts[:2]))
-    world.refit(rows[:200], first_row=0)
-    world.refit(rows[45:], first_row=45)
+    world = fit(curved, rows[:100], route=route)
+    calls = [(used.train, used.holdout) for used in (world.refit(rows[:200], 0), world.refit(rows[45:], 45))]
 
     trained = set(parts(100)[0].tolist()).union(*(train.reward.tolist() for train, _ in calls))
     held = set().union(*(holdout.reward.tolist() for _, holdout in calls))
@@ -139,14 +132,7 @@ def test_refit_holdouts_were_never_trained_on_and_only_the_residual_is_weighted(
     assert (calls[0][0].weight < 1).any() == (route == "residual")
 
 
-def test_a_head_that_finds_no_termination_shows_in_its_recall():
-    world, rows = fit(curved, dataset(linear, 50)), dataset(linear, 100)
-    assert "termination_recall" not in world.errors(rows)
-    errors = world.errors(replace(rows, terminated=(torch.arange(100) < 2).float()))
-    assert (errors["termination_error"], errors["termination_recall"]) == (pytest.approx(0.02), 0)
-
-
-def test_kept_outcomes_equal_new_ones_and_each_full_block_is_predicted_once():
+def test_cached_predictions_equal_new_ones_and_each_full_block_is_predicted_once():
     rows, asked = dataset(linear, 2_300), []
     kept = PredictionCache(Known(lambda obs, action: asked.append(len(obs)) or linear(obs, action)))
     for start, stop, predicted in ((0, 1_200, 1_200), (0, 2_000, 1_000), (700, 2_300, 600)):

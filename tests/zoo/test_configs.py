@@ -2,15 +2,16 @@ import pytest
 
 import mcwm_envs
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo import ALGORITHMS, cli
-from mcwm_agents.zoo.run import configs
+from mcwm_agents.registry import ALGORITHMS
+from mcwm_agents.zoo import cli
 from mcwm_agents.zoo.run.build import build_trainer
+from mcwm_agents.zoo.run.config import from_arguments
 
 ANT = "MCWM/AntBroken-v5"
 
 
 def resolve(*arguments):
-    return configs.from_arguments(cli.build_parser().parse_args(["train", *map(str, arguments)]))
+    return from_arguments(cli.build_parser().parse_args(["train", *map(str, arguments)]))
 
 
 def build_agent(config):
@@ -103,4 +104,4 @@ def test_a_section_can_be_switched_off(off):
 @pytest.mark.parametrize("arguments", [["--sim-env", ANT], ["--sim-env-kwargs", "reset_noise_scale:0"]])
 def test_a_task_used_as_the_simulator_is_its_simulator_twin(arguments):
     agent, _ = build_agent(resolve("--env", ANT, *arguments))
-    assert (agent._simulator.unwrapped.domain, agent.env.get_attr("domain")) == ("simulator", ["target"])
+    assert (agent._simulator.env.unwrapped.domain, agent.env.get_attr("domain")) == ("simulator", ["target"])

@@ -17,7 +17,7 @@ from test_study import Here, study_file
 from toys import Slider, logged
 
 from mcwm_agents import EnsembleSAC
-from mcwm_agents.agents.config import EnsembleSACConfig
+from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
 from mcwm_agents.sac.config import LearnerConfig
 from mcwm_agents.zoo import inputs
 from mcwm_agents.zoo.cli import main

@@ -14,7 +14,7 @@ from runs import summary, train
 import mcwm_envs
 from mcwm_agents import MCWM
 from mcwm_agents.interaction.episodes import evaluate
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.cli import main
 from mcwm_envs.shifts import SHIFTS
 
@@ -36,7 +36,9 @@ def test_a_shifted_body_brings_its_unshifted_twin(run):
     env = gym.make(HOPPER, **KWARGS | {"shift": shift})
     shift["mass"] = 9
     model = MCWM.load(run / "model.zip", env)
-    target, simulator = (env.unwrapped.model.body_mass.sum() for env in (model._eval_env, model._simulator))
+    target, simulator = (
+        env.unwrapped.model.body_mass.sum() for env in (model._target.validation.env, model._simulator.env)
+    )
     assert target == pytest.approx(1.5 * simulator)
     assert summary(run)["test"] == evaluate(
         model.policy.act, gym.make(HOPPER, **KWARGS), range(20_000, 20_003)

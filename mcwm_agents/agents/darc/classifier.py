@@ -22,7 +22,7 @@ class ClassifierConfig(Section):
 class DomainClassifier:
     """logit p(target | s,a) is one network, and logit p(target | s,a,s') is that plus a second."""
 
-    saved = ("pair_net", "step_net", "optimiser", "inputs")
+    state_keys = ("pair_net", "step_net", "optimiser", "inputs")
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class DomainClassifier:
         """With scaling, Δs stands for s', or the noise would drown a gap that is small beside the state."""
         return rows.steps if self.inputs is None else self.inputs(_with_change(rows))
 
-    def train(self, target: Transitions, simulated: Transitions) -> float:
+    def train(self, target: Transitions, simulated: Transitions) -> Tensor:
         """One step on as many rows of each domain, with noise on the inputs. Returns the loss."""
         steps = torch.cat([self._steps(target), self._steps(simulated)])
         steps = steps + self.config.noise * noise_like(steps, self.generator)
@@ -63,7 +63,7 @@ class DomainClassifier:
         loss = pair_loss + step_loss
         self.optimiser.set_rate(self.config.learning_rate)
         self.optimiser.minimise(loss)
-        return loss.item()
+        return loss.detach()
 
     @torch.no_grad()
     def correction(self, rows: Transitions) -> Tensor:

@@ -1,211 +1,208 @@
-"""MCWMPlus: an agent trained in the simulator, then adapted to the target under a routed world model."""
+"""MCWMPlus: trained in the simulator, then adapted to the target under a world model that is rerouted."""
 
 from collections.abc import Mapping
-from os import PathLike
 from typing import Any, ClassVar
 
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import update_learning_rate
+from torch.optim import Optimizer
 
-from mcwm_agents.agents.ensemble_sac import log_measured
+from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
-from mcwm_agents.agents.mcwm_plus.guard import action_error_ratio, misleads
+from mcwm_agents.agents.mcwm_plus.guard import Guard
+from mcwm_agents.agents.mcwm_plus.sac import CostedLearner, NormalisedPolicy
+from mcwm_agents.agents.mcwm_plus.slow_reward import SlowReward
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCost
-from mcwm_agents.agents.pretraining import Pretraining
-from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT
+from mcwm_agents.agents.mcwm_plus.world_model import ReroutedModel
+from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT, FixedInput
+from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
-from mcwm_agents.errors import InputError, naming_step
-from mcwm_agents.interaction import envs
-from mcwm_agents.interaction.wrappers import time_limit
-from mcwm_agents.sac.policy import NormalisedPolicy
-from mcwm_agents.world_models.base import CandidateFactory, state_rmse
-from mcwm_agents.world_models.imagination import Imagination
-
-_DEFAULT = MCWMPlusConfig()
+from mcwm_agents.errors import InputError
+from mcwm_agents.interaction.envs import EnvSource
+from mcwm_agents.interaction.logs import log_measured
+from mcwm_agents.interaction.simulator import Simulator
+from mcwm_agents.world_models.base import CandidateFactory
+from mcwm_agents.world_models.candidates import residual_equations
 
 
-class MCWMPlus(Pretraining):
+class MCWMPlus(EnsembleSAC):
     """Learns the task in the simulator first, and adapts that policy and its world model to the target.
 
-    It takes every argument of `EnsembleSAC`, with its own defaults, and the sections of `docs/mcwm-plus.md`.
-
-    :param sim_env: the simulator, as an env, an id or a factory. A task of the suite brings its own.
-    :param sim_steps: simulator steps, all taken before the first target step.
-    :param pretrained: a file saved after `pretrain`, which takes the place of the simulator.
-    :param initial_steps: target steps that the pretrained policy takes before the first routing and update.
-    :param violation_budget: the violations allowed in a training episode, or None for no cost on them.
-    :param route: "auto", or a candidate's name to force the deployment.
-    :param candidates: factories of further world models to route among, by name.
+    A section takes a mapping, where a key left out keeps its default. `docs/mcwm-plus.md` lists the keys.
     """
 
-    saved: ClassVar = (*Pretraining.saved, "_verdict", "_cost")
     results_version = 2
-    _kind = "MCWMPlus"
-    _load_arguments: ClassVar = (*Pretraining._load_arguments, "sim_env", "candidates")
+    config_class = MCWMPlusConfig
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": NormalisedPolicy}
+    _learner_class = CostedLearner
+    _pretrained_components = (
+        *EnsembleSAC._pretrained_components,
+        "sim_model",
+        "termination",
+        "slow_reward",
+        "guard",
+    )
+    _pretrained_settings = (
+        *EnsembleSAC._pretrained_settings,
+        "ensemble.members",
+        "ensemble.hidden",
+        "termination_head.hidden",
+    )
+
+    config: MCWMPlusConfig
+    candidates = FixedInput()
+    _simulator: Simulator
+    _learner: CostedLearner
 
     def __init__(
         self,
-        policy: str | type[NormalisedPolicy],
-        env: envs.EnvSource | None,
-        learning_rate: float | Schedule = _DEFAULT.learning_rate,
-        buffer_size: int = _DEFAULT.buffer_size,
-        learning_starts: int = _DEFAULT.learning_starts,
-        batch_size: int = _DEFAULT.batch_size,
-        tau: float = _DEFAULT.tau,
-        gamma: float = _DEFAULT.gamma,
-        train_freq: int | tuple[int, str] = _DEFAULT.train_freq,
-        gradient_steps: int = _DEFAULT.gradient_steps,
-        action_noise: ActionNoise | None = None,
-        *,
-        sim_env: envs.EnvSource | None = None,
-        sim_steps: int = _DEFAULT.sim_steps,
-        pretrained: str | PathLike[str] | None = None,
-        initial_steps: int = _DEFAULT.initial_steps,
-        violation_budget: float | None = _DEFAULT.violation_budget,
-        route: str = _DEFAULT.route,
+        *args: Any,
+        sim_env: EnvSource | None = None,
         candidates: Mapping[str, CandidateFactory] | None = None,
         **kwargs: Any,
     ) -> None:
-        if sim_env is not None and pretrained is not None:
+        if sim_env is not None and kwargs.get("pretrained") is not None:
             raise InputError("pass sim_env or pretrained, and not both")
-        self.sim_env, self.candidates = sim_env, candidates
-        self._verdict: dict[str, Any] = {}
-        self._has_adapted = False
-        self._names: tuple[list[str], list[str]] = [], []
-        super().__init__(
-            policy,
-            env,
-            learning_rate,
-            buffer_size,
-            learning_starts,
-            batch_size,
-            tau,
-            gamma,
-            train_freq,
-            gradient_steps,
-            action_noise,
-            sim_steps=sim_steps,
-            pretrained=pretrained,
-            initial_steps=initial_steps,
-            violation_budget=violation_budget,
-            route=route,
-            **kwargs,
-        )
+        self._simulator, self.candidates = Simulator(sim_env), candidates
+        super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._world = ReroutedModel(self.config, self.candidates, self._model_spec)
+        self._slow_reward = SlowReward(self.config.slow_reward, self._sizes[1], self.device)
+        self._guard = Guard(self._world.sim_model, self._streams)
         self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
 
-    def _attach(self, env: VecEnv) -> None:
-        super()._attach(env)
-        self._names = envs.coordinate_names(env)
-        self._has_time_limit = time_limit(env) is not None
+    def _components(self) -> dict[str, Any]:
+        return super()._components() | {
+            "sim_model": self._world.sim_model,
+            "termination": self._world.termination,
+            "world_model": self._world,
+            "slow_reward": self._slow_reward,
+            "guard": self._guard,
+            "violation_cost": self._cost,
+        }
 
-    def _begin_target(self) -> None:
-        super()._begin_target()
-        # The guard tests the simulator's policy, which this no longer is.
-        self._has_adapted |= bool(self._world.rounds)
-        self._world.forget_target()
-        self._imagination = Imagination(0.0, self._imagination.generator)
-        self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
-        self._verdict, self._fitted_rows = {}, 0
+    # The algorithm: first in the simulator, and then in the target.
 
-    def _spent_settings(self) -> tuple[str, ...]:
-        routed = "guard.*", *RESIDUAL_FIRST_FIT
-        return (*super()._spent_settings(), *(routed if self._world.rounds else ()))
+    def _after_simulator_step(self) -> None:
+        world, replay, count = self._world, self._replays[0], self._simulator.steps
+        if world.refits_at(count, self.config.sim_random_steps):
+            if not world.fitted_rows:
+                self._slow_reward.decide(replay.latest(self.config.refit.max_rows))
+            world.fit_simulator(self._rows_to_fit(replay, count), count)
+            world.imagine(replay, self.actor, self._target.rules, self.logger)
 
-    def _check_inputs(self) -> None:
-        config = self.config
-        self._rules._check_termination(config.termination)
-        initial = "the rows of target_data" if self._logged_rows else "initial_steps"
-        config.refit.require_holdout(initial, self._initial_rows)
-        config.refit.require_holdout("sim_random_steps", config.sim_random_steps)
-        config.refit.require_holdout("buffer_size", self.buffer_size)
-        if not self._world.selected:
-            self._world.check_library(min(config.refit.max_rows, self.buffer_size))
-        super()._check_inputs()
-
-    def _setup_learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        reset_num_timesteps: bool = True,
-        tb_log_name: str = "run",
-        progress_bar: bool = False,
-    ) -> tuple[int, BaseCallback]:
-        if not self._pretrained:
-            self.pretrain(progress_bar, tb_log_name)
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-
-    def _acts_at(self, online_step: int) -> bool:
-        return True
-
-    def _fits_at(self, online_step: int) -> bool:
-        rows = self._target_rows_at(online_step)
-        return self._refit_due(rows, self._rows_for_first_fit) and self._world.routes_at(rows)
-
-    def _count_violation(self, flag: bool | None, done: bool) -> None:
-        super()._count_violation(flag, done)
-        self._cost.add(flag, done, None if self._has_time_limit else self._violations.longest)
+    def _leave_simulator(self) -> None:
+        if rows := self._replays[0].latest(self.config.ensemble.recent_rows):
+            self._guard.sim_agreement = self._guard.agreement(rows, self.actor)
+        self._world.begin_domain()
 
     def _after_step(self) -> None:
-        rows = self._target_rows
-        if self._refit_due(rows, self._rows_for_first_fit):
-            with naming_step(self._steps):
-                if not self._fitted_rows and not self._has_adapted:
-                    self._guard()
-                self._refit(rows)
-        self._learner.cost = self._cost.value
+        world, replay, count = self._world, self.replay_buffer, self._progress.target_rows
+        if world.refits_at(count, self._progress.rows_for_first_fit):
+            if not world.fitted_rows and not self._guard.has_adapted:
+                self._check_simulator(replay.latest(self.config.refit.max_rows))
+            world.fit_target(self._rows_to_fit(replay, count), count, self.logger)
+            world.imagine(replay, self.actor, self._target.rules, self.logger)
         self.logger.record("train/violation_cost", self._cost.value)
 
-    def _guard(self) -> None:
+    def _check_simulator(self, rows: Transitions) -> None:
         """Start the policy afresh if the simulator misleads. Its model is left to the routing."""
         if self.config.guard is None:
             return
-        rows = self.replay_buffer.latest(self.config.refit.max_rows)
-        others, model = self.policy.actor.act_in_env(rows.obs, self._streams["guard"]), self._world.simulator
-        ratio = action_error_ratio(model, rows, others, model.targets.scale[:-1])
-        agreement = self._agreement(rows)
-        verdict = misleads(agreement, self._sim_agreement, ratio, self.config.guard.max_error_ratio)
-        self._verdict = {"misleads": verdict, "agreement": agreement, "error_ratio": ratio}
-        log_measured(self.logger, "guard", {name: float(value) for name, value in self._verdict.items()})
-        if self._verdict["misleads"]:
+        if self._guard.judge(rows, self.actor, self.config.guard):
+            # The replay and the world models go on in the units that they have.
+            self.policy, units = self._make_policy(), self.policy.units
+            self.policy.units = units
             self._build_learner()
             self._slow_reward.decide(rows)
+        log_measured(
+            self.logger, "guard", {name: float(value) for name, value in self._guard.verdict.items()}
+        )
 
-    def _train_world(self, rows: Transitions, first_row: int) -> None:
-        world, count = self._world, first_row + len(rows)
-        if not self._pretrained:
-            return super()._train_world(rows, first_row)
-        if world.selected:
-            fresh = rows[self._fitted_rows - count :]
-            self.logger.record_mean("model/fresh_state_rmse", state_rmse(world, fresh))
-        if not world.routes_at(count):
-            with self._phases.timed("refits"):
-                return world.learn_target(rows, first_row)
-        with self._phases.timed("candidate_fits"), self._phases.busy("Routing"):
-            world.route(rows, first_row)
-        log_measured(self.logger, "route", world.named_risks())
-        self.logger.record("route/selected", world.selected)
-        return None
+    def _rows_to_fit(self, replay: Replay, count: int) -> Transitions:
+        """With the rewards that the models are to learn. The policy's statistics are updated here too."""
+        rows = replay.latest(self.config.refit.max_rows)
+        self.policy.add_observations(replay.latest(count - self._world.fitted_rows).obs)
+        self._slow_reward.refit(rows)
+        return self._slow_reward.relabel_consecutive(rows)
+
+    def _draw_real(self, batch_size: int) -> Transitions:
+        if not self._slow_reward.active:
+            return super()._draw_real(batch_size)
+        return self._slow_reward.relabel(
+            *self._replays[0].draw_with_previous(batch_size, self._streams["replay"])
+        )
+
+    def _update(self, real: Transitions) -> None:
+        """One update on a batch of real and imagined rows. Violations cost nothing extra in the simulator."""
+        count = round(len(real) * self.config.imagination.share)
+        imagined = self._world.imagination.draw(count, self._streams["imagined replay"])
+        batch = self._slow_reward.with_level(
+            real if imagined is None else Transitions.join(real[count:], imagined)
+        )
+        self._learner.cost.fill_(0.0 if self._in_simulator_phase else self._cost.value)
+        self._step_learner(batch, batch)
+
+    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
+        """The rate falls over the online target steps, so that the last policy is a settled one."""
+        progress = min(max(self._progress.online_step / self._progress.horizon, 0), 1)
+        rate = self.lr_schedule(self._current_progress_remaining) * (1 - self.config.annealing * progress)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
+
+    def _update_statistics(self, unscaled: Transitions) -> None:
+        """The policy's statistics move at each refit instead."""
+
+    def _count_violation(self, flag: bool | None, done: bool) -> None:
+        super()._count_violation(flag, done)
+        self._cost.add(flag, done, None if self._target.has_time_limit else self._violations.longest)
+
+    def _fits_at(self, online_step: int) -> bool:
+        rows = self._progress.target_rows_at(online_step)
+        return self._world.refits_at(rows, self._progress.rows_for_first_fit) and self._world.routes_at(rows)
+
+    # Checks, a new target, and reports.
+
+    def _check_inputs(self) -> None:
+        config, progress = self.config, self._progress
+        self._world.router.check(config.route)
+        self._target.rules._check_termination(config.termination)
+        initial = "the rows of target_data" if progress.logged_rows else "initial_steps"
+        config.refit.require_holdout(initial, progress.initial_rows)
+        config.refit.require_holdout("sim_random_steps", config.sim_random_steps)
+        config.refit.require_holdout("buffer_size", self.buffer_size)
+        if not self._world.router.selected:
+            self._world.router.candidates["residual"].check_size(min(config.refit.max_rows, self.buffer_size))
+        super()._check_inputs()
+
+    def _spent_settings(self) -> tuple[str, ...]:
+        return (
+            *super()._spent_settings(),
+            *(("guard.*", *RESIDUAL_FIRST_FIT) if self._world.router.selected else ()),
+        )
+
+    def _begin_target(self) -> None:
+        super()._begin_target()
+        self._guard.has_adapted |= bool(self._world.router.selected)
+        self._guard.verdict = {}
+        self._world.begin_domain()
+        self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
 
     def diagnostics(self) -> dict[str, Any]:
-        world = self._world
-        facts = super().diagnostics() | {
-            "simulator": {**self._simulator_means(), "guard": dict(self._verdict) or None},
-            "slow_reward": self._slow_reward.describe(),
-            "violation_cost": self._cost.value,
-        }
-        if not world.selected:
-            return facts
-        route = {"selected": world.selected, "forced": self.config.route != "auto", **world.named_risks()}
-        return facts | {
-            "route": route | {"rounds": [dict(entry) for entry in world.rounds]},
-            "trust": self._imagination.describe(),
-        }
+        facts, router = super().diagnostics(), self._world.router
+        facts["simulator"] |= {"guard": dict(self._guard.verdict) or None}
+        facts |= {"slow_reward": self._slow_reward.describe(), "violation_cost": self._cost.value}
+        if router.selected:
+            facts["route"] = router.describe(self.config.route) | {
+                "rounds": [dict(entry) for entry in router.rounds]
+            }
+            facts["trust"] = self._world.imagination.describe()
+        return facts
 
     def equations(self) -> str:
         """The residual candidate's sparse correction, as Python in named, unscaled coordinates."""
-        return self._world.equations(*self._names, f"on {self._fitted_rows} target rows")
+        last_fit, idle = f"on {self._world.fitted_rows} target rows", "as it was at the last routing"
+        return residual_equations(self._world.router, self.policy.units, self._target.names, last_fit, idle)

@@ -1,14 +1,14 @@
 """The settings of MCWMPlus. Each default is the same on every task."""
 
-import os
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
-from mcwm_agents.agents.config import AgentConfig
+from mcwm_agents.agents.mcwm_plus.guard import GuardConfig
 from mcwm_agents.agents.mcwm_plus.slow_reward import SlowRewardConfig
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCostConfig
+from mcwm_agents.agents.simulator_phase import PretrainingConfig
 from mcwm_agents.interaction.config import RestorationConfig
 from mcwm_agents.sac.config import LearnerConfig, NetArch, PolicyConfig
 from mcwm_agents.schema import (
@@ -26,7 +26,7 @@ from mcwm_agents.schema import (
     Rows,
     Section,
 )
-from mcwm_agents.world_models.residual.config import ResidualConfig
+from mcwm_agents.world_models.candidates import RoutingConfig
 from mcwm_agents.world_models.splits import RefitConfig
 from mcwm_agents.world_models.stepped import SteppedEnsembleConfig
 from mcwm_agents.world_models.termination import TerminationHeadConfig
@@ -65,11 +65,21 @@ class PlusImaginationConfig(Section):
     share: Fraction = 0.5
 
 
-class GuardConfig(Section):
-    max_error_ratio: NonNegative = 1.0
+class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
+    """
+    :param annealing: the share of the learning rate that is gone by the last target step.
+    :param termination: "auto" ends an imagined step by the task's rule, or without one by a learned head.
+    :param violation_budget: the violations allowed in a training episode, or None for no cost on them.
+    :param violation_cost: the start, the bounds and the speed of the cost that enforces that budget.
+    :param ensemble: the size and the training of the probabilistic ensembles.
+    :param termination_head: the classifier that learns terminations.
+    :param refit: how often the deployed model is refitted, and on how many rows.
+    :param rerouting: the growth of the target's rows after which the route is chosen again, or None.
+    :param imagination: the rows imagined at each refit, and their share of a batch.
+    :param guard: the test that drops the policy of a misleading simulator, or None.
+    :param slow_reward: when a reward with a slow, unobserved part is trained on by its change, or None.
+    """
 
-
-class MCWMPlusConfig(AgentConfig):
     initial_steps: Natural = 1_000
     learning_starts: Natural = 0
     learning_rate: Positive | Callable[[float], float] = 1e-3
@@ -79,33 +89,13 @@ class MCWMPlusConfig(AgentConfig):
     policy_kwargs: PlusPolicyConfig = PlusPolicyConfig()
     learner: PlusLearnerConfig = PlusLearnerConfig()
     restoration: RestorationConfig | None = RestorationConfig()
-    sim_steps: Count = 50_000
-    sim_random_steps: Count = 5_000
-    sim_gradient_steps: Repeats = 2
-    pretrained: str | None = None
-    route: str = "auto"
     termination: Literal["auto", "learned", "rule"] = "auto"
     violation_budget: NonNegative | None = 0.5
     violation_cost: AdaptiveCostConfig = AdaptiveCostConfig()
     ensemble: SteppedEnsembleConfig = SteppedEnsembleConfig()
-    residual: ResidualConfig = ResidualConfig()
     termination_head: TerminationHeadConfig = TerminationHeadConfig()
     refit: PlusRefitConfig = PlusRefitConfig()
     rerouting: ReroutingConfig | None = ReroutingConfig()
     imagination: PlusImaginationConfig = PlusImaginationConfig()
     guard: GuardConfig | None = GuardConfig()
     slow_reward: SlowRewardConfig | None = SlowRewardConfig()
-
-    @field_validator("pretrained", mode="before")
-    @classmethod
-    def _path_as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-    @model_validator(mode="after")
-    def _random_steps_fit(self) -> Self:
-        if self.sim_random_steps > self.sim_steps:
-            raise ValueError(
-                f"sim_steps ({self.sim_steps:,}) includes sim_random_steps ({self.sim_random_steps:,}): "
-                "raise the first or lower the second"
-            )
-        return self

@@ -1,13 +1,20 @@
 """RowTests from the first target steps whether what was learned in the simulator misleads."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.normalisers import CONSTANT_BELOW
+from mcwm_agents.sac.networks import Actor
+from mcwm_agents.schema import NonNegative, Section
+from mcwm_agents.streams import Streams
 from mcwm_agents.world_models.base import Predictor
+from mcwm_agents.world_models.ensemble import Gaussians
 
 # In standard errors. Chance alone passes it in about 1 run of 700.
 MIN_EVIDENCE = 3.0
@@ -61,3 +68,34 @@ def misleads(agreement: float, in_simulator: float, error_ratio: float, max_erro
         # The user asks the simulator to prove its worth.
         return backward or too_high
     return backward and (max_error_ratio == 1 or too_high)
+
+
+class GuardConfig(Section):
+    max_error_ratio: NonNegative = 1.0
+
+
+class Guard:
+    """Compares the effect of an action in the simulator's model with its effect in the first target rows."""
+
+    state_keys = ("sim_agreement", "verdict", "has_adapted")
+
+    def __init__(self, sim_model: Gaussians, streams: Streams) -> None:
+        self._model, self._streams = sim_model, streams
+        # The same measure on the simulator's own rows.
+        self.sim_agreement = math.inf
+        self.verdict: dict[str, Any] = {}
+        # Once the policy has trained on a target, it is no longer the simulator's, and is not judged.
+        self.has_adapted = False
+
+    def agreement(self, rows: Transitions, actor: Actor) -> float:
+        draw = partial(actor.act_in_env, generator=self._streams["guard"])
+        return action_agreement(self._model, rows, draw, self._model.targets.scale[:-1])
+
+    def judge(self, rows: Transitions, actor: Actor, config: GuardConfig) -> bool:
+        """Whether the simulator misleads."""
+        others = actor.act_in_env(rows.obs, self._streams["guard"])
+        ratio = action_error_ratio(self._model, rows, others, self._model.targets.scale[:-1])
+        agreement = self.agreement(rows, actor)
+        verdict = misleads(agreement, self.sim_agreement, ratio, config.max_error_ratio)
+        self.verdict = {"misleads": verdict, "agreement": agreement, "error_ratio": ratio}
+        return verdict

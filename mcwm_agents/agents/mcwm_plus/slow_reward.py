@@ -28,7 +28,7 @@ class SlowRewardConfig(Section):
 class SlowReward:
     """Does nothing until `decide` has found such a part in some consecutive rows."""
 
-    saved = ("unexplained", "correlation", "action_cost", "level", "limit")
+    state_keys = ("unexplained", "correlation", "action_cost", "level", "limit")
 
     def __init__(self, config: SlowRewardConfig | None, action_size: int, device: torch.device | str) -> None:
         self.config = config

@@ -23,7 +23,7 @@ class AdaptiveCostConfig(Section):
 
 
 class AdaptiveCost:
-    saved = ("log_change", "violations", "steps", "follows_each_step")
+    state_keys = ("log_change", "violations", "steps", "follows_each_step")
 
     def __init__(self, budget: float | None, config: AdaptiveCostConfig) -> None:
         self.budget, self.config = budget, config

@@ -1,4 +1,4 @@
-"""A frozen model's predictions on the replay, kept from one refit to the next."""
+"""Caches the frozen simulator model's predictions on the replay, from one refit to the next."""
 
 from itertools import pairwise
 
@@ -14,8 +14,8 @@ BLOCK_ROWS = 500
 class PredictionCache:
     """Rows are predicted in blocks fixed by their numbers in the run.
 
-    A product's rounding may depend on its other rows. With fixed blocks, a kept answer has the bits of a new
-    one, so a loaded agent, which starts with nothing kept, goes on exactly.
+    A product's rounding may depend on its other rows. With fixed blocks, a cached prediction equals a new one
+    bit for bit, so a loaded agent, whose cache is empty, goes on exactly.
     """
 
     def __init__(self, model: Predictor) -> None:
@@ -27,9 +27,9 @@ class PredictionCache:
         edges = [0, *range(BLOCK_ROWS - first_row % BLOCK_ROWS, len(rows), BLOCK_ROWS), len(rows)]
         blocks = {}
         for start, stop in pairwise(edges):
-            part, kept = rows[start:stop], self._blocks.get(first_row + start)
-            if kept is None or not torch.equal(kept[0], part.inputs):
-                kept = part.inputs, mean_outcome(self._model, part)
-            blocks[first_row + start] = kept
+            part, cached = rows[start:stop], self._blocks.get(first_row + start)
+            if cached is None or not torch.equal(cached[0], part.inputs):
+                cached = part.inputs, mean_outcome(self._model, part)
+            blocks[first_row + start] = cached
         self._blocks = blocks
         return torch.cat([outcome for _, outcome in blocks.values()])

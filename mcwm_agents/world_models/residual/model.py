@@ -1,8 +1,10 @@
 """The residual candidate: a frozen simulator model plus learned corrections, sparse or dense."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,13 +14,17 @@ from torch import Tensor, nn
 
 from mcwm_agents.data.transitions import Transitions, joint
 from mcwm_agents.data.units import StandardUnits, Units
+from mcwm_agents.memory import require_memory
 from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.normalisers import CONSTANT_BELOW, Standardiser
 from mcwm_agents.world_models.base import Prediction, Predictor, mean_outcome
 from mcwm_agents.world_models.fitting import fit_head
+from mcwm_agents.world_models.residual.cache import PredictionCache
 from mcwm_agents.world_models.residual.config import ResidualConfig
 from mcwm_agents.world_models.residual.equations import Expansion, Input, Term, assignment
+from mcwm_agents.world_models.residual.proximity import proximity_weights
 from mcwm_agents.world_models.residual.sparse import SparseCorrection
+from mcwm_agents.world_models.splits import Split
 
 _Rows = tuple[Tensor, Tensor, Tensor]
 
@@ -50,13 +56,14 @@ class Residual(nn.Module, ABC):
         scaling: bool = False,
     ) -> None:
         super().__init__()
-        self.scaling = scaling
+        self.scaling, self._sizes = scaling, (obs_size, action_size)
         self.register_buffer("gap_scale", torch.ones(obs_size + 1), persistent=scaling)
         self.config = config
         self.generator = generator
         # Only functions are kept, so the simulator's weights are none of this module's.
         self._simulate = simulator.predict
         self._simulated_outcome = partial(mean_outcome, simulator)
+        self._cache = PredictionCache(simulator)
         self.inputs = Standardiser(obs_size + action_size)
         self._build_correction(obs_size, action_size)
         reward_sizes = (obs_size + action_size, *config.reward_hidden, 1)
@@ -82,7 +89,11 @@ class Residual(nn.Module, ABC):
         gap = self.gap_scale * joint(self._correction(x), self.reward(self.inputs(x))[0, :, 0])
         return Prediction(next_obs + gap[:, :-1], reward + gap[:, -1], spread)
 
-    def fit(self, train: Transitions, holdout: Transitions) -> None:
+    def check_size(self, rows: int) -> None:
+        """Refuse a model that is too large for a fit on that many rows."""
+
+    def fit(self, split: Split) -> None:
+        train, holdout = split.train, split.holdout
         self.inputs.fit(train.inputs)
         simulated = self._simulated_outcome(train)
         if self.scaling:
@@ -91,18 +102,23 @@ class Residual(nn.Module, ABC):
             change = joint(train.next_obs - train.obs, train.reward)
             size = (change.var(0, correction=0) + gap.square().mean(0)).sqrt()
             self.gap_scale.copy_(torch.where(size > CONSTANT_BELOW, size, 1.0))
-        self._fit(self._gaps(train, simulated), self._gaps(holdout), first=True)
+        self._fit(
+            self._gaps(train, simulated), self._gaps(holdout, self._simulated_outcome(holdout)), first=True
+        )
 
-    def refit(
-        self, train: Transitions, holdout: Transitions, simulated: tuple[Tensor, Tensor] | None = None
-    ) -> None:
-        """`simulated` holds the simulator's [ŝ'; r̂] on the two sets of rows, if the caller has them."""
-        gaps, held = map(self._gaps, (train, holdout), simulated or (None, None))
+    def refit(self, split: Split, outdated: bool = False) -> Split:
+        if (weighting := self.config.weighted_refits) is not None:
+            split = replace(
+                split, rows=replace(split.rows, weight=proximity_weights(split.rows.obs, weighting))
+            )
+        simulated = self._cache(split.rows, split.first_row)
+        gaps, held = (
+            self._gaps(split.rows[i], simulated[i]) for i in (split.train_index, split.holdout_index)
+        )
         self._fit(gaps, held, first=False)
+        return split
 
-    def _gaps(self, rows: Transitions, simulated: Tensor | None = None) -> _Gaps:
-        if simulated is None:
-            simulated = self._simulated_outcome(rows)
+    def _gaps(self, rows: Transitions, simulated: Tensor) -> _Gaps:
         gap = (joint(rows.next_obs, rows.reward) - simulated) / self.gap_scale
         return _Gaps(rows.inputs, gap[:, :-1], gap[:, -1:], rows.weight)
 
@@ -122,6 +138,19 @@ class SparseResidual(Residual):
         self.sparse = SparseCorrection(obs_size, action_size, self.config)
         sizes = (self.sparse.library.size, *self.config.remainder_hidden, obs_size)
         self.remainder = MLP(sizes, "silu", self.generator, zero_output=True)
+
+    def check_size(self, rows: int) -> None:
+        library = self.sparse.library
+        # At its peak a fit holds the features about twice.
+        require_memory(
+            f"a fit of {library.size:,} features on {rows:,} rows", rows, *self._sizes, 2 * library.size
+        )
+        if library.left_out:
+            warnings.warn(
+                f"the sparse library goes without {' and '.join(library.left_out)}: "
+                f"its {library.full_size:,} features pass residual.max_features",
+                stacklevel=2,
+            )
 
     def _correction(self, x: Tensor) -> Tensor:
         features = self.sparse.features(self._library_inputs(x))

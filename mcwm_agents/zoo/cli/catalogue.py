@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 
 import mcwm_envs
-from mcwm_agents.zoo import ALGORITHMS
-from mcwm_agents.zoo.run.configs import packaged_summary
+from mcwm_agents.registry import ALGORITHMS
+from mcwm_agents.zoo.run.config import packaged_summary
 from mcwm_envs.constraints import CONSTRAINTS
 from mcwm_envs.shifts import SHIFTS
 

@@ -12,7 +12,7 @@ from mcwm_agents.zoo.run import origin
 
 
 def train(args: argparse.Namespace) -> None:
-    from mcwm_agents.zoo.run import configs
+    from mcwm_agents.zoo.run.config import from_arguments
 
     # Where the command names its inputs again, those in the working folder come first.
     restated = bool(args.conf_file or args.env)
@@ -20,12 +20,12 @@ def train(args: argparse.Namespace) -> None:
     home = home or origin.find(args.conf_file and args.conf_file.parent, prefer_here=True)
     root = Path() if home is None else Path.cwd()
     with _entered(home, args):
-        config = configs.from_arguments(args)
+        config = from_arguments(args)
 
         from mcwm_agents.zoo.run import console
         from mcwm_agents.zoo.run.train import train_run
 
-        folder, summary = train_run(config, args.run_dir, args.resume, root)
+        folder, summary = train_run(config, args.run_dir, args.resume, root, args.trusted)
     console.print_summary(summary, folder)
 
 
@@ -55,7 +55,7 @@ def evaluate(args: argparse.Namespace) -> None:
     from mcwm_agents.zoo.run import console
 
     with _entered(origin.find(args.run_dir), args):
-        run = FinishedRun(args.run_dir, args.episodes)
+        run = FinishedRun(args.run_dir, args.episodes, args.trusted)
         if args.video:
             run.film(args.video)
         result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
@@ -88,6 +88,7 @@ def study(args: argparse.Namespace) -> int:
         runner.list_cells(cells, args.out)
         return 0
     executor = cluster.Cluster(args.ray, args.workers) if args.ray else process.Processes(args.workers)
+    executor.trusted = args.trusted
     manifest.store(args.out)
     return 0 if runner.run_cells(cells, args.out, executor) else 1
 

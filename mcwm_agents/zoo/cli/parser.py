@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from mcwm_agents.zoo import ALGORITHMS
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.cli import commands
 
 
@@ -88,6 +88,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--shard", type=_shard, default=(0, 1), metavar="I/N", help="only every Nth cell, from I"
     )
     study.add_argument("--ray", metavar="ADDRESS", help="run the cells on this Ray cluster")
+
+    for command in (train, evaluate, study):
+        command.add_argument("--trusted", action="store_true", help="let a model file run the code in it")
 
     report = subparsers.add_parser("report", help="turn run records into tables and figures")
     report.set_defaults(handler=commands.report, parser=report)

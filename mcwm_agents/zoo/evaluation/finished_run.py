@@ -10,14 +10,14 @@ from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.zoo.evaluation.video import film
 from mcwm_agents.zoo.run import records
 from mcwm_agents.zoo.run.build import load_policy
-from mcwm_agents.zoo.run.configs import read_run_config
+from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.run.environments import limited_threads, make_target
 
 
 class FinishedRun:
     """Episodes are seeded from the run's first test seed on."""
 
-    def __init__(self, folder: Path, episodes: int | None = None) -> None:
+    def __init__(self, folder: Path, episodes: int | None = None, trusted: bool = False) -> None:
         if episodes is not None and episodes < 1:
             raise InputError(f"--episodes must be 1 or more, got {episodes}")
         for name in (records.CONFIG, records.MODEL):
@@ -25,7 +25,7 @@ class FinishedRun:
                 raise InputError(f"{folder} is not the folder of a finished run: it has no {name}")
         self.config = config = read_run_config(folder / records.CONFIG)
         self._test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
-        self._act = load_policy(config, folder / records.MODEL)
+        self._act = load_policy(config, folder / records.MODEL, trusted)
         with make_target(config) as env:
             rules = env_rules(env)
         self._violated = ViolationSignal(

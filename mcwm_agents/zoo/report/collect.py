@@ -10,7 +10,8 @@ from typing import Any
 
 from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.schema import leaves
-from mcwm_agents.zoo.run import configs, records
+from mcwm_agents.zoo.run import config as run_config
+from mcwm_agents.zoo.run import records
 from mcwm_agents.zoo.run.identity import NOT_IDENTITY, without
 from mcwm_agents.zoo.study.manifest import SUFFIX, SUPERSEDED, Cell, Group, Manifest, read_manifest
 from mcwm_agents.zoo.yaml_io import load_yaml, read_yaml
@@ -106,7 +107,7 @@ def _config(text: str, path: Path) -> dict[str, Any]:
         config = read_yaml(path)
     if not {"algo", "env", "n_timesteps", "hyperparams"} <= config.keys():
         raise InputError(f"{path} is not a run's config")
-    check_format(config.get("format_version"), configs.FORMAT_VERSION, str(path))
+    check_format(config.get("format_version"), run_config.FORMAT_VERSION, str(path))
     return config
 
 

@@ -1,7 +1,6 @@
-"""Our agents in a run. They keep the protocol themselves."""
+"""One of this package's agents, or a subclass of one, in a run. It keeps the protocol itself."""
 
 import io
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,21 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from mcwm_agents.agents.config import without_fixed_options
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
-from mcwm_agents.agents.mcwm import MCWM
-from mcwm_agents.agents.mcwm_plus.agent import MCWMPlus
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.envs import missing_simulator
-from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.schema import Repeats, Section, parse
-from mcwm_agents.timing import PhaseTimer
-from mcwm_agents.zoo.algorithms import with_arguments
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.environments import RunEnvs
-from mcwm_agents.zoo.run.trainer import check_protocol, refuse_unused, spelt_out
+from mcwm_agents.zoo.run.trainer import Trainer, check_protocol, refuse_unused, resolved_settings
 
 
 class _Logging(Section):
     stats_window_size: Repeats = 100
 
 
-def load_ours(cls: type[EnsembleSAC], path: Path, device: str, inputs: dict[str, Any]) -> EnsembleSAC:
-    """The file holds the rows of `target_data`. A subclass's own inputs go to its constructor."""
-    for_load = {name: inputs[name] for name in inputs.keys() & {"env", *cls._load_arguments}}
-    own = {name: inputs[name] for name in inputs.keys() - for_load.keys() - {"target_data"}}
-    return with_arguments(cls, own).load(path, device=device, same_target=True, **for_load)
+class AgentTrainer(Trainer):
+    model: EnsembleSAC
 
-
-class AgentTrainer:
     def __init__(self, cls: type[EnsembleSAC], config: RunConfig, envs: RunEnvs) -> None:
         self.config, self._class, self.envs = config, cls, envs
         self.defaults = cls.config_class().model_dump(mode="json")
@@ -46,47 +35,23 @@ class AgentTrainer:
         check_protocol(config, settings, settings.train_freq)
         if settings.budget not in (None, config.n_timesteps):
             raise InputError(f"budget={settings.budget:,} differs from the run's steps: set them with -n")
-        in_simulator = getattr(settings, "env_is_simulator", False)
-        refuse_unused(config, cls, in_simulator)
+        in_simulator = settings.trains_in_simulator
+        refuse_unused(config, cls)
         self._inputs = {"env": envs.simulator if in_simulator else envs.target} | envs.inputs_for(cls)
         if self._inputs["env"] is None:
             raise missing_simulator(config.algo, None)
         if settings.validation is not None:
             self._inputs["eval_env"] = envs.target if in_simulator else envs.validation
 
-        resolved = spelt_out(settings, envs.target) | logging.model_dump()
+        resolved = resolved_settings(settings, envs.target) | logging.model_dump()
         arguments: dict[str, Any] = resolved | self._inputs
-        self.model = cls("MlpPolicy", seed=config.seed, device=config.device, **arguments)
+        self._use(cls("MlpPolicy", seed=config.seed, device=config.device, **arguments))
         # "auto" would mean something else on other hardware, or in another release.
         resolved |= {"precision": self.model.diagnostics()["precision"], "scaling": self.model.config.scaling}
         self.config = config.model_copy(update={"hyperparams": resolved})
 
-    @property
-    def phases(self) -> PhaseTimer:
-        return self.model._phases
-
-    @property
-    def violated(self) -> ViolationSignal:
-        return self.model._violated
-
-    @property
-    def fits_next(self) -> bool:
-        return self.model._fits_at(self.model._online_step + self.model.config.train_freq)
-
-    @property
-    def pretraining(self) -> tuple[int, int] | None:
-        model = self.model
-        if isinstance(model, MCWMPlus) and not model._pretrained:
-            return model.access["simulator"], model.config.sim_steps
-        return None
-
-    @property
-    def unfinished(self) -> bool:
-        return self.model.num_timesteps < self.config.n_timesteps or self.model._owes_work
-
-    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
-        assert isinstance(self.model, MCWMPlus)
-        self.model._pretrain(progress_bar, before_episode)
+    def _use(self, model: EnsembleSAC) -> None:
+        self.model, self.timer, self.violated = model, model._timer, model._target.violated
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.model.policy.act(obs)
@@ -98,22 +63,41 @@ class AgentTrainer:
     def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
         self.model.save(file)
 
-    def load(self, path: Path) -> None:
-        self.model = load_ours(self._class, path, self.config.device, self._inputs)
-
-    def episode_state(self) -> dict[str, Any] | None:
-        return self.model._episode_state()
-
-    def resume_episode(self, state: dict[str, Any]) -> bool:
-        return self.model._resume_episode(state)
+    def load(self, path: Path, trusted: bool) -> None:
+        # The file holds the rows of `target_data`.
+        inputs: dict[str, Any] = {
+            name: value for name, value in self._inputs.items() if name != "target_data"
+        }
+        self._use(
+            self._class.load(path, device=self.config.device, same_target=True, trusted=trusted, **inputs)
+        )
 
     def diagnostics(self) -> dict[str, Any]:
         return self.model.diagnostics()
 
-    def equations(self) -> str | None:
+    def is_unfinished(self) -> bool:
+        return self.model.num_timesteps < self.config.n_timesteps or self.model._progress.owes_work
+
+    def fits_next(self) -> bool:
+        return self.model._fits_at(self.model._progress.online_step + self.model.config.train_freq)
+
+    def simulator_progress(self) -> tuple[int, int] | None:
         model = self.model
         return (
-            model.equations()
-            if isinstance(model, MCWM | MCWMPlus) and model.config.residual.backend == "sparse"
+            (model.access["simulator"], self.config.hyperparams["sim_steps"])
+            if model._in_simulator_phase
             else None
         )
+
+    def episode_state(self) -> dict[str, Any] | None:
+        model = self.model
+        target = model._target.episode_state(model._last_obs)
+        simulator = model._simulator.episode_state() if model._simulator else {}
+        return None if target is None or simulator is None else target | simulator
+
+    def resume_episode(self, state: dict[str, Any]) -> bool:
+        model = self.model
+        model._last_obs = model._target.resume_episode(state)
+        if model._last_obs is not None and model._simulator is not None:
+            model._simulator.resume_episode(state)
+        return model._last_obs is not None

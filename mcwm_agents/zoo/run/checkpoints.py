@@ -64,7 +64,7 @@ class Checkpoints(BaseCallback):
         """Where the checkpoint stands, in words and on the logs' axis, whose simulator steps end at 0."""
         step = self.saved_step or 0
         self.position, self.last_logged_step = f"step {step:,}", step
-        if (pretraining := self.trainer.pretraining) is not None:
+        if (pretraining := self.trainer.simulator_progress()) is not None:
             step, length = pretraining
             self.position, self.last_logged_step = f"simulator step {step:,}", step - length
 
@@ -92,7 +92,7 @@ class Checkpoints(BaseCallback):
         self._up_to_date = False
         if (
             self._overdue
-            or self.trainer.fits_next
+            or self.trainer.fits_next()
             or self._signal is not None
             or self.trainer.model.num_timesteps == 0
         ):
@@ -101,7 +101,7 @@ class Checkpoints(BaseCallback):
     def save(self) -> None:
         trainer, metrics = self.trainer, self.folder / records.METRICS
         self._up_to_date = False
-        with trainer.phases.timed("checkpoints"):
+        with trainer.timer.timed("checkpoints"):
             file = io.BytesIO()
             trainer.save(file, resumable=True)
             state = {
@@ -121,12 +121,12 @@ class Checkpoints(BaseCallback):
         if self._signal is not None:
             raise Stopped(self._signal)
 
-    def resume(self) -> str | None:
+    def resume(self, trusted: bool) -> str | None:
         """Put the last checkpoint back, and return why the run will not be exact, if it will not."""
         trainer, state = self.trainer, {"metrics": ""}
         reason = None
         if self.path.exists():
-            trainer.load(self.path)
+            trainer.load(self.path, trusted)
             state = read_state(self.path)
             self.saved_step = trainer.model.num_timesteps
             self._note_position()

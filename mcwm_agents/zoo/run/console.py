@@ -7,7 +7,7 @@ from typing import Any
 
 from rich import get_console
 
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 
 
 def is_interactive() -> bool:

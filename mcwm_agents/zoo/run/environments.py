@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 from mcwm_agents.errors import InputError, one_line
 from mcwm_agents.interaction import twins, wrappers
 from mcwm_agents.interaction.envs import is_task_id, make_env, make_simulator
+from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.schema import merge
 from mcwm_agents.zoo import inputs
-from mcwm_agents.zoo.algorithms import takes
-from mcwm_agents.zoo.run.configs import DATA_KEYS, RunConfig
+from mcwm_agents.zoo.run.config import DATA_KEYS, RunConfig
 from mcwm_envs import SUITE
 
 
@@ -59,9 +59,11 @@ class RunEnvs:
     def inputs_for(self, cls: type) -> dict[str, Any]:
         """The simulator and the logged data, for an algorithm whose constructor names them."""
         config = self._config
-        given = {name: getattr(config, name) for name in DATA_KEYS if takes(cls, name)}
+        given = {name: getattr(config, name) for name in DATA_KEYS if name in constructor_parameters(cls)}
         named = config.sim_env is not None or config.sim_env_kwargs
-        if takes(cls, "sim_env") and (named or not (config.sim_data or config.hyperparams.get("pretrained"))):
+        if "sim_env" in constructor_parameters(cls) and (
+            named or not (config.sim_data or config.hyperparams.get("pretrained"))
+        ):
             given["sim_env"] = self.simulator
         return {name: value for name, value in given.items() if value is not None}
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from mcwm_agents.errors import Busy, InputError
 from mcwm_agents.files import PARTIAL_FILES
 from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 
 LOCK = ".lock"
 

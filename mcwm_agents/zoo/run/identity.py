@@ -5,12 +5,12 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from mcwm_agents.registry import class_name
 from mcwm_agents.saving import AS_IN_FORMAT_1
 from mcwm_agents.schema import leaves
-from mcwm_agents.zoo import ALGORITHMS
-from mcwm_agents.zoo.algorithms import config_name
+from mcwm_agents.zoo.algorithms import base_algorithm
 from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.yaml_io import load_yaml
 
 # What may differ between the runs of one method on one task.
@@ -27,8 +27,8 @@ def identity(settings: Mapping[str, Any], versions: Mapping[str, Any]) -> str:
 
 def later_defaults(config: RunConfig, agent_defaults: Mapping[str, Any]) -> list[str]:
     """The settings that were added after format 1 and are at their defaults, which older records lack."""
-    agent = ALGORITHMS[config_name(config.algo)].partition(":")[2]
-    first = {*_first_settings()["run"], *(f"hyperparams.{name}" for name in _first_settings()[agent])}
+    settings = _first_settings().get(class_name(base_algorithm(config.algo)), ())
+    first = {*_first_settings()["run"], *(f"hyperparams.{name}" for name in settings)}
     hyperparams = dict(agent_defaults) | AS_IN_FORMAT_1
     bare = RunConfig(algo=config.algo, env=config.env, n_timesteps=1, hyperparams=hyperparams)
     defaults = dict(leaves(bare.model_dump(mode="json")))

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
+from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.saving import archive
-from mcwm_agents.zoo import ALGORITHMS, inputs
-from mcwm_agents.zoo.run.configs import DATA_KEYS
+from mcwm_agents.zoo import inputs
+from mcwm_agents.zoo.run.config import DATA_KEYS
 from mcwm_agents.zoo.run.identity import later_defaults
 from mcwm_agents.zoo.run.records import THEN
 from mcwm_agents.zoo.run.trainer import Trainer

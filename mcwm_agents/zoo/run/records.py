@@ -9,7 +9,7 @@ from typing import Any
 
 from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.yaml_io import read_yaml
 
 FORMAT_VERSION = 1

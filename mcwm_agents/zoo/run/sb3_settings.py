@@ -1,4 +1,4 @@
-"""Checks YAML settings against the constructor of an SB3 algorithm that is not ours."""
+"""Checks YAML settings against the constructor of any other SB3 algorithm."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.errors import InputError, unknown
 from mcwm_agents.interaction.config import ProtocolConfig
 from mcwm_agents.memory import require_bytes, require_memory, require_network
+from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.schema import (
     Count,
     Fraction,
@@ -24,7 +25,6 @@ from mcwm_agents.schema import (
     Section,
     parse,
 )
-from mcwm_agents.zoo.algorithms import parameters
 
 # The run sets these, or they need Python objects.
 NOT_SETTINGS = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
@@ -46,11 +46,8 @@ ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh, "elu": nn.ELU}
 
 
 def constructor_defaults(cls: type) -> dict[str, Any]:
-    defaults: dict[str, Any] = {}
-    for parameter in parameters(cls):
-        if parameter.default is not parameter.empty:
-            defaults.setdefault(parameter.name, parameter.default)
-    return {name: value for name, value in defaults.items() if name not in NOT_SETTINGS and name[0] != "_"}
+    optional = (p for p in constructor_parameters(cls).values() if p.default is not p.empty)
+    return {p.name: p.default for p in optional if p.name not in NOT_SETTINGS and p.name[0] != "_"}
 
 
 def parse_settings(cls: type, values: Mapping[str, Any]) -> ProtocolConfig:

@@ -3,7 +3,7 @@
 import io
 import math
 import time
-from collections.abc import Callable
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +14,27 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from mcwm_agents.agents.ensemble_sac import log_measured
 from mcwm_agents.errors import EnvOutputError, InputError, TrainingError, naming_step, one_line
 from mcwm_agents.interaction.config import ProtocolConfig
 from mcwm_agents.interaction.envs import check_companion, check_target, env_rules, missing_simulator
 from mcwm_agents.interaction.episodes import require_finite
+from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.interaction.validation import Validator
 from mcwm_agents.interaction.vec_envs import WholeSteps
 from mcwm_agents.interaction.violations import ViolationLog, ViolationSignal
-from mcwm_agents.saving import archive
+from mcwm_agents.registry import ALGORITHMS, constructor_parameters
+from mcwm_agents.saving import archive, format1, sb3_file
 from mcwm_agents.saving.state import restore, snapshot
 from mcwm_agents.streams import Streams
 from mcwm_agents.timing import PhaseTimer
-from mcwm_agents.zoo import ALGORITHMS
-from mcwm_agents.zoo.algorithms import parameters, with_arguments
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.environments import RunEnvs
 from mcwm_agents.zoo.run.sb3_settings import check_sizes, constructor_arguments, parse_settings
-from mcwm_agents.zoo.run.trainer import check_protocol, refuse_unused, spelt_out
+from mcwm_agents.zoo.run.trainer import Trainer, check_protocol, refuse_unused, resolved_settings
 
 
-class SB3Trainer:
-    fits_next = False
-    pretraining = None
+class SB3Trainer(Trainer):
+    model: BaseAlgorithm
 
     def __init__(self, cls: type[BaseAlgorithm], config: RunConfig, envs: RunEnvs) -> None:
         self._class, self.envs = cls, envs
@@ -49,7 +47,11 @@ class SB3Trainer:
         arguments = constructor_arguments(cls, settings, config.n_timesteps)
         check_protocol(config, settings, arguments.get("train_freq", 1))
         _check_env(envs.target, config.algo, arguments)
-        self._inputs = stock_inputs(cls, config, envs)
+        # A setting of the same name stands.
+        self._inputs = {k: v for k, v in envs.inputs_for(cls).items() if config.hyperparams.get(k) is None}
+        wanted = constructor_parameters(cls).get("sim_env")
+        if wanted and wanted.default is wanted.empty and "sim_env" not in self._inputs:
+            raise missing_simulator(config.algo, None)
         if "sim_env" in self._inputs:
             check_companion(self._inputs["sim_env"], "sim_env", envs.target)
             self._inputs["sim_env"] = _Counted(self._inputs["sim_env"])
@@ -60,31 +62,27 @@ class SB3Trainer:
             )
         except (TypeError, ValueError, AssertionError, RuntimeError) as error:
             raise InputError(f"{config.algo} refuses its settings: {one_line(error)}") from error
-        self.config = config.model_copy(update={"hyperparams": spelt_out(settings, envs.target)})
+        self.config = config.model_copy(update={"hyperparams": resolved_settings(settings, envs.target)})
         rule = getattr(env_rules(envs.target), "violation", None)
         self.violated = ViolationSignal(settings.violation_key, rule)
-        self.phases = PhaseTimer()
-        self._keeper = ProtocolCallback(
+        self.timer = PhaseTimer()
+        self._protocol = ProtocolCallback(
             self, settings, arguments.get("stats_window_size", 100), self._inputs.get("sim_env")
         )
 
-    @property
-    def unfinished(self) -> bool:
-        return self.model.num_timesteps < self.config.n_timesteps or self._keeper.validation_due
-
-    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
-        raise NotImplementedError("a stock agent has no simulator phase")
+    def is_unfinished(self) -> bool:
+        return self.model.num_timesteps < self.config.n_timesteps or self._protocol.validation_due
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.model.predict(obs, deterministic=True)[0]
 
     def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
-        self.phases.show_bars = progress_bar
+        self.timer.show_bars = progress_bar
         left = self.config.n_timesteps - self.model.num_timesteps
         never: Any = None
         try:
             self.model.learn(
-                left, [self._keeper, callback], never, reset_num_timesteps=False, progress_bar=progress_bar
+                left, [self._protocol, callback], never, reset_num_timesteps=False, progress_bar=progress_bar
             )
         except ValueError as error:
             # This is how torch's distributions report a NaN from a network.
@@ -98,26 +96,38 @@ class SB3Trainer:
         # The constructor makes a simulator's attributes again, when the file is loaded.
         envs = [name for name, value in vars(self.model).items() if isinstance(value, gym.Env | VecEnv)]
         self.model.save(sb3_zip, exclude=envs, include=["replay_buffer"] if resumable else None)
-        archive.write(file, sb3_zip, type(self.model).__name__, snapshot(self._keeper))
+        archive.write(
+            file, {"agent": self._class.__name__}, {archive.STATE: snapshot(self._protocol)}, sb3_zip
+        )
 
-    def load(self, path: Path) -> None:
-        cls = with_arguments(self._class, self._inputs)
-        sb3_zip, state = archive.read(path, cls.__name__, self.model.device)
-        self.model = cls.load(sb3_zip, self._env, self.config.device)
-        restore(self._keeper, state)
-        self._keeper.violations.start_episode()
+    def load(self, path: Path, trusted: bool) -> None:
+        file = archive.Archive(path, self._class.__name__, self.model.device)
+        # SB3's `load` calls the constructor with nothing but the policy, the env and the device.
+        constructor = partialmethod(self._class.__init__, **self._inputs)
+        cls: Any = type(self._class.__name__, (self._class,), {"__init__": constructor})
+        with file.reading():
+            replacements = {} if trusted else sb3_file.without_code(file, self.model)
+            old = format1.STATE in file
+            state = (
+                format1.protocol_state(file.tensors(format1.STATE)) if old else file.tensors(archive.STATE)
+            )
+        self.model = cls.load(file.file, self._env, self.config.device, replacements)
+        restore(self._protocol, state)
+        self._protocol.violations.start_episode()
         if steps := self.model.num_timesteps:
             # Loading seeds everything as at the start, which would repeat the first actions and episodes.
             self.model.set_random_seed(Streams(self.config.seed).seed(f"from step {steps}"))
 
-    def episode_state(self) -> None:
-        return None
-
-    def resume_episode(self, state: dict[str, Any]) -> bool:
-        return False
+    def load_policy(self, path: Path, trusted: bool) -> None:
+        """SB3's own `predict` depends on the weights alone, so nothing else is read for it."""
+        if type(self.model).predict is BaseAlgorithm.predict:
+            file: Any = archive.Archive(path, self._class.__name__, self.model.device).file
+            self.model.set_parameters(file, device=self.model.device)
+        else:
+            self.load(path, trusted)
 
     def diagnostics(self) -> dict[str, Any]:
-        validator, simulator = self._keeper.validator, self._keeper.simulator
+        validator, simulator = self._protocol.validator, self._protocol.simulator
         return {
             "access": {
                 "target_train": self.model.num_timesteps,
@@ -129,26 +139,12 @@ class SB3Trainer:
             "validation": validator.curve,
             "restored_from": None,
             "precision": "float32",
-            "timing": dict(self.phases.seconds),
+            "timing": dict(self.timer.seconds),
         }
-
-    def equations(self) -> None:
-        return None
-
-
-def stock_inputs(cls: type, config: RunConfig, envs: RunEnvs) -> dict[str, Any]:
-    """What the run has of the inputs that the constructor names. A setting of the same name stands."""
-    given = {
-        name: value for name, value in envs.inputs_for(cls).items() if config.hyperparams.get(name) is None
-    }
-    required = (p.name for p in parameters(cls) if p.default is p.empty)
-    if "sim_env" not in given and "sim_env" in required:
-        raise missing_simulator(config.algo, None)
-    return given
 
 
 class _Counted(gym.Wrapper):
-    saved = ("steps",)
+    state_keys = ("steps",)
     steps = 0
 
     def step(self, action: Any) -> Any:
@@ -170,16 +166,16 @@ def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
 
 
 class ProtocolCallback(BaseCallback):
-    """Validates, counts violations, logs and stops on a non-finite value, as our agents do themselves."""
+    """Validates, counts violations, logs and stops on a non-finite value, as `EnsembleSAC` does itself."""
 
-    saved = ("validator", "violations", "phases", "simulator")
+    state_keys = ("validator", "violations", "timer", "simulator")
 
     def __init__(
         self, trainer: SB3Trainer, protocol: ProtocolConfig, window: int, simulator: _Counted | None
     ) -> None:
         super().__init__()
-        self.trainer, self.protocol, self.phases = trainer, protocol, trainer.phases
-        self.validator = Validator(protocol.validation, None)
+        self.trainer, self.protocol, self.timer = trainer, protocol, trainer.timer
+        self.validator = Validator(protocol)
         self.simulator = simulator
         self.violations = ViolationLog(window)
         self._eval_env = None if protocol.validation is None else trainer.envs.validation
@@ -226,7 +222,7 @@ class ProtocolCallback(BaseCallback):
 
     def _after_updates(self, log_every: int) -> None:
         if self._update_start is not None:
-            self.phases.add("updates", time.perf_counter() - self._update_start)
+            self.timer.add("updates", time.perf_counter() - self._update_start)
             self._update_start = None
         step, logger = self.model.num_timesteps, self.logger
         for name, value in logger.name_to_value.items():
@@ -236,8 +232,8 @@ class ProtocolCallback(BaseCallback):
         if self._eval_env is not None and self.validation_due:
             with naming_step(step):
                 longest = self.violations.longest
-                result = validator.play(trainer.act, self._eval_env, trainer.violated, longest, self.phases)
-            validator.record(result, self.model.policy, step - initial, step)
+                result = validator.play(trainer.act, self._eval_env, trainer.violated, longest, self.timer)
+            validator.record(result, step - initial, step, None)
             log_measured(logger, "validation", validator.curve[-1])
         elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
             return

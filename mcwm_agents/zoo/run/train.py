@@ -9,15 +9,15 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.logger import Logger
 
-from mcwm_agents.agents.ensemble_sac import log_measured
 from mcwm_agents.errors import EnvOutputError, InputError, TrainingError
 from mcwm_agents.files import write_atomically
 from mcwm_agents.interaction.episodes import evaluate, steps_taken
+from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.schema import leaves, merge, nested
 from mcwm_agents.zoo.run import console, folders, origin, records
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
-from mcwm_agents.zoo.run.configs import RunConfig, differences, read_run_config
+from mcwm_agents.zoo.run.config import RunConfig, differences, read_run_config
 from mcwm_agents.zoo.run.environments import limited_threads, make_target
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths, peak_memory_mb
 from mcwm_agents.zoo.run.trainer import Trainer
@@ -28,7 +28,11 @@ OPEN_SETTINGS = {"precision": "auto", "scaling": "auto", "validation.max_steps":
 
 
 def train_run(
-    config: RunConfig, run_dir: Path | None = None, resume: bool = False, root: Path = Path()
+    config: RunConfig,
+    run_dir: Path | None = None,
+    resume: bool = False,
+    root: Path = Path(),
+    trusted: bool = False,
 ) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and its summary. With `resume`, a run that never began is begun.
 
@@ -47,7 +51,7 @@ def train_run(
                 opened.callback(trainer.envs.close)
             if different := differences(stored, trainer.config):
                 raise InputError(f"{run_dir} is another run: {different[0]}")
-            return run_dir, _resume(trainer, run_dir)
+            return run_dir, _resume(trainer, run_dir, trusted)
         with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, trainer.config.to_yaml())
             origin.write(folder, input_paths(trainer))
@@ -69,14 +73,14 @@ def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> 
     return config.model_copy(update={"hyperparams": hyperparams})
 
 
-def _resume(trainer: Trainer, folder: Path) -> dict[str, Any]:
+def _resume(trainer: Trainer, folder: Path, trusted: bool) -> dict[str, Any]:
     with folders.locked(folder):
         if (folder / records.SUMMARY).is_file():
             console.say(f"The run in {folder} is already finished.")
             folders.tidy(folder)
             return records.read_summary(folder / records.SUMMARY)
         checkpoints = Checkpoints(trainer, folder, describe_run(trainer))
-        reason = checkpoints.resume()
+        reason = checkpoints.resume(trusted)
         how = "exactly" if reason is None else f"but not exactly: {reason}"
         console.print_start(trainer.config, folder, f"Resuming from {checkpoints.position}, {how}.")
         return _finish(trainer, checkpoints)
@@ -106,11 +110,13 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints) -> dict[str, Any]:
     trainer.model.set_logger(logger)
     try:
         with checkpoints.catching_signals():
-            if trainer.unfinished:
+            if trainer.is_unfinished():
                 _learn(trainer, checkpoints)
             trainer.save(folder / records.MODEL, resumable=False)
-            if (equations := trainer.equations()) is not None:
-                write_atomically(folder / records.EQUATIONS, equations)
+            # Not every algorithm has equations, and the dense residual has none.
+            if equations := getattr(trainer.model, "equations", None):
+                with suppress(InputError):
+                    write_atomically(folder / records.EQUATIONS, equations())
             # The test opens a target of its own, and hardware may allow one connection at a time.
             trainer.envs.close()
             test = _test(trainer)
@@ -135,14 +141,16 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints) -> dict[str, Any]:
 def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
     checkpoints.restore_logs()
     try:
-        if trainer.pretraining is not None:
-            trainer.pretrain(checkpoints.between_simulator_episodes, console.is_interactive())
+        if trainer.simulator_progress() is not None:
+            trainer.model.pretrain(
+                console.is_interactive(), before_episode=checkpoints.between_simulator_episodes
+            )
             trainer.save(checkpoints.folder / records.PRETRAINED, resumable=False)
         trainer.learn(checkpoints, progress_bar=console.is_interactive())
     except Exception as error:
         # On a full disk this fails too, and would hide the first error.
         with suppress(OSError):
-            if _comes_from_an_env(error) and trainer.pretraining is None:
+            if _comes_from_an_env(error) and trainer.simulator_progress() is None:
                 checkpoints.save()
             if isinstance(error, TrainingError) or checkpoints.saved_step != trainer.model.num_timesteps:
                 # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
@@ -158,10 +166,10 @@ def _comes_from_an_env(error: Exception) -> bool:
 
 
 def _test(trainer: Trainer) -> dict[str, Any]:
-    config, phases, model = trainer.config, trainer.phases, trainer.model
-    phases.show_bars = console.is_interactive()
-    with phases.timed("test"), make_target(config) as env:
-        seeds = phases.track(config.test.seeds, "Testing")
+    config, timer, model = trainer.config, trainer.timer, trainer.model
+    timer.show_bars = console.is_interactive()
+    with timer.timed("test"), make_target(config) as env:
+        seeds = timer.track(config.test.seeds, "Testing")
         test = evaluate(trainer.act, env, seeds, trainer.violated, config.test.max_steps)
     log_measured(model.logger, "test", {name: value for name, value in test.items() if name != "episodes"})
     model.logger.dump(model.num_timesteps)

@@ -1,76 +1,74 @@
-"""What a run needs of an algorithm, ours or anyone's, and the protocol's checks on it."""
+"""What a run needs of any algorithm, and the protocol's checks on it."""
 
 import io
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.config import MAX_TEST_STEPS, ProtocolConfig
 from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.interaction.wrappers import time_limit
+from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.timing import PhaseTimer
-from mcwm_agents.zoo.algorithms import takes
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import DATA_KEYS, RunConfig
 from mcwm_agents.zoo.run.environments import RunEnvs
 
 
-class Trainer(Protocol):
+class Trainer(ABC):
+    """The defaults suit an algorithm with no simulator phase, no long fits and no exact resume."""
+
+    # With every setting spelt out.
     config: RunConfig
-    """With every setting spelt out."""
+    # The algorithm's settings as they are if none is given.
     defaults: dict[str, Any]
-    """The algorithm's settings as they are if none is given."""
     envs: RunEnvs
+    model: Any
+    timer: PhaseTimer
+    violated: ViolationSignal
 
-    @property
-    def model(self) -> BaseAlgorithm: ...
-
-    @property
-    def phases(self) -> PhaseTimer: ...
-
-    @property
-    def violated(self) -> ViolationSignal: ...
-
-    @property
-    def fits_next(self) -> bool:
-        """Whether the next rollout ends in a long fit."""
-
-    @property
-    def pretraining(self) -> tuple[int, int] | None:
-        """The steps taken of a simulator phase, and its length, until that phase is over."""
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether steps of the budget are left, or the work that follows the last one."""
-
-    def pretrain(self, before_episode: Callable[[], None], progress_bar: bool) -> None:
-        """Take the steps that are left of the simulator phase."""
-
+    @abstractmethod
     def act(self, obs: np.ndarray) -> np.ndarray:
         """The deterministic action."""
 
+    @abstractmethod
     def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
         """Take the steps that are left of the budget."""
 
+    @abstractmethod
     def save(self, file: Path | io.BytesIO, resumable: bool) -> None: ...
 
-    def load(self, path: Path) -> None:
-        """Go on from a model saved as resumable."""
+    @abstractmethod
+    def load(self, path: Path, trusted: bool) -> None:
+        """Go on from a model saved as resumable. Unless it is `trusted`, no code in it is run."""
+
+    @abstractmethod
+    def diagnostics(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def is_unfinished(self) -> bool:
+        """Whether steps of the budget are left, or the work that follows the last one."""
+
+    def fits_next(self) -> bool:
+        """Whether the next rollout ends in a long fit."""
+        return False
+
+    def simulator_progress(self) -> tuple[int, int] | None:
+        """The steps taken of a simulator phase, and its length, until that phase is over."""
+        return None
 
     def episode_state(self) -> dict[str, Any] | None:
         """What an exact resume needs besides the model, or None if there can be none."""
+        return None
 
     def resume_episode(self, state: dict[str, Any]) -> bool:
         """Says whether the episode could be put back."""
-
-    def diagnostics(self) -> dict[str, Any]: ...
-
-    def equations(self) -> str | None: ...
+        return False
 
 
 def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int) -> None:
@@ -88,7 +86,7 @@ def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int)
         raise InputError("the validation and test seeds overlap, so the test would not be held out")
 
 
-def spelt_out(settings: ProtocolConfig, env: gym.Env) -> dict[str, Any]:
+def resolved_settings(settings: ProtocolConfig, env: gym.Env) -> dict[str, Any]:
     values = settings.model_dump(mode="json")
     if values["validation"] and values["validation"]["max_steps"] is None and time_limit(env):
         # It does nothing in such an env. This is the value that stored cells are identified by.
@@ -96,13 +94,18 @@ def spelt_out(settings: ProtocolConfig, env: gym.Env) -> dict[str, Any]:
     return values
 
 
-def refuse_unused(config: RunConfig, cls: type, in_simulator: bool = False) -> None:
-    for name in ("sim_env", "sim_env_kwargs", "sim_data", "target_data"):
-        argument = name.removesuffix("_kwargs")
-        if (
-            getattr(config, name)
-            and not takes(cls, argument)
-            and not (in_simulator and argument == "sim_env")
-        ):
-            what = "logged transitions of that kind" if name.endswith("data") else "simulator"
+def usable_inputs(cls: type, hyperparams: Mapping[str, Any]) -> set[str]:
+    """The fields of a run's config that the algorithm has a use for, as its signature says."""
+    names = constructor_parameters(cls).keys() & {"sim_env", *DATA_KEYS}
+    return (
+        names | {"sim_env", "sim_env_kwargs"}
+        if "sim_env" in names or hyperparams.get("env_is_simulator")
+        else names
+    )
+
+
+def refuse_unused(config: RunConfig, cls: type) -> None:
+    for name in ("sim_env", "sim_env_kwargs", *DATA_KEYS):
+        if getattr(config, name) and name not in usable_inputs(cls, config.hyperparams):
+            what = "logged transitions of that kind" if name in DATA_KEYS else "simulator"
             raise InputError(f"{config.algo} uses no {what}: leave out --{name.replace('_', '-')}")

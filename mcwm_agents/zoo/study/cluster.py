@@ -34,6 +34,8 @@ class _StopSign:
 
 
 class Cluster:
+    trusted = False
+
     def __init__(self, address: str, workers: int | None = None) -> None:
         try:
             import ray
@@ -66,7 +68,10 @@ class Cluster:
     def _run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path]) -> int:
         sent = _read(Path(), _local_inputs(load_yaml(config, "the cell's config"), inputs))
         run = _read(folder, folder.iterdir())
-        result, deadline = self._task.remote(config, run, sent, CODE_FINGERPRINT, self._sign), None
+        result, deadline = (
+            self._task.remote(config, run, sent, CODE_FINGERPRINT, self._sign, self.trusted),
+            None,
+        )
         while not self._ray.wait([result], timeout=0.5)[0]:
             if self._stopped.is_set():
                 self._sign.show.remote(True)
@@ -94,7 +99,7 @@ class Cluster:
 
 
 def _on_a_node(
-    config: str, run: Files, inputs: Files, fingerprint: str, sign: Any = None
+    config: str, run: Files, inputs: Files, fingerprint: str, sign: Any = None, trusted: bool = False
 ) -> tuple[int, bytes, Files]:
     if fingerprint != CODE_FINGERPRINT:
         return 1, b"error: the node has other code than this machine: install the same on both\n", {}
@@ -104,6 +109,7 @@ def _on_a_node(
         _write(working, inputs)
         _write(folder, run)
         processes, done = Processes(working_folder=working), threading.Event()
+        processes.trusted = trusted
         if sign is not None:
             threading.Thread(target=_watch, args=(sign, processes, done), daemon=True).start()
         try:

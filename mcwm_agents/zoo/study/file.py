@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.schema import Count, Natural, Section, parse
-from mcwm_agents.zoo.run.configs import Seed
+from mcwm_agents.zoo.run.config import Seed
 from mcwm_agents.zoo.yaml_io import read_yaml
 
 FORMAT_VERSION = 1

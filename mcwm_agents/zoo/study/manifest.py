@@ -11,7 +11,7 @@ from mcwm_agents.errors import InputError, check_format
 from mcwm_agents.files import write_atomically
 from mcwm_agents.schema import Section, parse
 from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.configs import RunConfig
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.folders import locked_file, slug
 from mcwm_agents.zoo.run.identity import FIRST_VERSIONS, identity, without
 from mcwm_agents.zoo.study.file import Direction

@@ -5,10 +5,11 @@ from typing import Any
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.schema import merge, parse
-from mcwm_agents.zoo.algorithms import algorithm_class, takes
+from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.run.build import build_trainer
-from mcwm_agents.zoo.run.configs import RunConfig, as_run, packaged_run
+from mcwm_agents.zoo.run.config import RunConfig, as_run, packaged_run
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths
+from mcwm_agents.zoo.run.trainer import usable_inputs
 from mcwm_agents.zoo.study.file import StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
@@ -59,13 +60,7 @@ def _group(study: StudyFile, name: str, task_name: str) -> Group:
 
 def _inputs_used(algo: str, task: Task, hyperparams: dict[str, Any]) -> dict[str, Any]:
     """A task may offer a simulator and logged simulator steps, of which each method takes what it can use."""
-    cls, inputs = algorithm_class(algo), task.model_dump()
-    takes_data = takes(cls, "sim_data") and task.sim_data is not None
-    takes_env = (takes(cls, "sim_env") and not hyperparams.get("pretrained")) or hyperparams.get(
-        "env_is_simulator"
-    )
-    if not takes_data:
-        del inputs["sim_data"]
-    if takes_data or not takes_env:
-        del inputs["sim_env"], inputs["sim_env_kwargs"]
-    return inputs
+    usable = usable_inputs(algorithm_class(algo), hyperparams)
+    if hyperparams.get("pretrained") or (task.sim_data is not None and "sim_data" in usable):
+        usable -= {"sim_env", "sim_env_kwargs"}
+    return task.model_dump(include={"env", "env_kwargs", "target_data", *usable})

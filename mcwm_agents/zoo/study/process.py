@@ -17,6 +17,8 @@ STOPPED = 143
 
 class Executor(Protocol):
     workers: int
+    # Whether a checkpoint may run the code in it.
+    trusted: bool
 
     def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         """Begin or resume the run that the YAML text `config` describes, and return its exit status.
@@ -29,6 +31,8 @@ class Executor(Protocol):
 
 
 class Processes:
+    trusted = False
+
     def __init__(self, workers: int | None = None, working_folder: Path | None = None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.workers = workers or cores or 1
@@ -46,7 +50,7 @@ class Processes:
             conf_file = Path(scratch, "cell.yml")
             conf_file.write_text(config, encoding="utf-8")
             command = [sys.executable, "-P", "-u", "-m", "mcwm_agents.zoo", "train", "--resume"]
-            command += ["--conf-file", str(conf_file), f"--run-dir={folder}"]
+            command += ["--conf-file", str(conf_file), f"--run-dir={folder}", *["--trusted"] * self.trusted]
             with self._guard:
                 if self._stopped:
                     return STOPPED

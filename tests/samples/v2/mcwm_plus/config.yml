@@ -26,12 +26,8 @@ hyperparams:
     max_steps: 10000
     checkpoints: 2
   learning_rate: 0.001
-  buffer_size: 5000
-  batch_size: 16
   tau: 0.02
   gamma: 0.99
-  train_freq: 1
-  gradient_steps: 2
   ent_coef: auto_0.2
   target_entropy: auto
   policy_kwargs:
@@ -45,9 +41,6 @@ hyperparams:
     n_critics: 2
     activation_fn: relu
     layer_norm: true
-  budget: null
-  precision: float32
-  scaling: true
   learner:
     policy_delay: 2
     critic_spread_penalty: 0.0
@@ -56,37 +49,21 @@ hyperparams:
     min_ent_coef: 0.0001
     max_ent_coef: 0.6
     reward_scale_rate: 0.01
+  buffer_size: 5000
+  batch_size: 16
+  train_freq: 1
+  gradient_steps: 2
+  budget: null
+  precision: float32
+  scaling: true
   restoration:
     min_gain: 0.05
     max_extra_violations: 1.0
-  annealing: 0.95
   sim_steps: 100
   sim_random_steps: 40
   sim_gradient_steps: 1
   pretrained: null
   route: auto
-  termination: auto
-  violation_budget: 0.5
-  violation_cost:
-    initial: 1.0
-    lowest: 0.1
-    highest: 10.0
-    rate: 0.0003
-  ensemble:
-    members: 3
-    hidden:
-    - 16
-    - 16
-    min_log_variance: -10.0
-    max_log_variance: 0.5
-    bound_penalty: 0.01
-    learning_rate: 0.001
-    weight_decay: 1e-05
-    batch_size: 32
-    first_steps: 10
-    refit_steps: 3
-    recent_share: 0.5
-    recent_rows: 5000
   residual:
     learning_rate: 0.001
     weight_decay: 0.0001
@@ -119,6 +96,29 @@ hyperparams:
       recent: 2000
       neighbours: 8
       floor: 0.1
+  annealing: 0.95
+  termination: auto
+  violation_budget: 0.5
+  violation_cost:
+    initial: 1.0
+    lowest: 0.1
+    highest: 10.0
+    rate: 0.0003
+  ensemble:
+    members: 3
+    hidden:
+    - 16
+    - 16
+    min_log_variance: -10.0
+    max_log_variance: 0.5
+    bound_penalty: 0.01
+    learning_rate: 0.001
+    weight_decay: 1e-05
+    batch_size: 32
+    first_steps: 10
+    refit_steps: 3
+    recent_share: 0.5
+    recent_rows: 5000
   termination_head:
     learning_rate: 0.001
     weight_decay: 0.0

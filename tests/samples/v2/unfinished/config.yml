@@ -10,7 +10,7 @@ sim_data: null
 target_data: null
 device: cpu
 num_threads: 1
-checkpoint_seconds: 60.0
+checkpoint_seconds: 0.0
 test:
   episodes: 3
   first_seed: 20000
@@ -26,12 +26,8 @@ hyperparams:
     max_steps: 10000
     checkpoints: 2
   learning_rate: 0.0003
-  buffer_size: 5000
-  batch_size: 16
   tau: 0.005
   gamma: 0.99
-  train_freq: 1
-  gradient_steps: 1
   ent_coef: auto_0.2
   target_entropy: auto
   policy_kwargs:
@@ -44,9 +40,6 @@ hyperparams:
       - 16
     n_critics: 3
     activation_fn: relu
-  budget: null
-  precision: float32
-  scaling: true
   learner:
     policy_delay: 2
     critic_spread_penalty: 0.01
@@ -55,6 +48,13 @@ hyperparams:
     min_ent_coef: 0.01
     max_ent_coef: 0.6
     reward_scale_rate: 0.01
+  buffer_size: 5000
+  batch_size: 16
+  train_freq: 1
+  gradient_steps: 1
+  budget: null
+  precision: float32
+  scaling: true
   restoration:
     min_gain: 0.05
     max_extra_violations: 1.0

@@ -14,7 +14,7 @@ from mcwm_agents.errors import InputError, check_format, unknown
 from mcwm_agents.interaction.config import MAX_TEST_STEPS, EpisodesConfig
 from mcwm_agents.saving import AS_IN_FORMAT_1
 from mcwm_agents.schema import Count, Natural, NonNegative, Repeats, Section, leaves, merge, parse
-from mcwm_agents.zoo.algorithms import checked_name, config_name, is_ours
+from mcwm_agents.zoo.algorithms import base_algorithm, checked_name, is_agent
 from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml, parse_pairs, read_yaml
 
 FORMAT_VERSION = 2
@@ -110,7 +110,7 @@ def from_arguments(args: Namespace) -> RunConfig:
 
 def _migrated(values: dict[str, Any], source: str) -> dict[str, Any]:
     check_format(values.get("format_version"), FORMAT_VERSION, source)
-    if values["format_version"] == 1 and is_ours(values.get("algo")):
+    if values["format_version"] == 1 and is_agent(values.get("algo")):
         values = merge({"hyperparams": AS_IN_FORMAT_1}, values)
     return values | {"format_version": FORMAT_VERSION}
 
@@ -121,7 +121,7 @@ def _with_scaling_reopened(values: dict[str, Any], args: Namespace) -> dict[str,
     same_task = args.env in (None, values.get("env")) and env_kwargs == merge(
         env_kwargs, parse_pairs(args.env_kwargs, "--env-kwargs")
     )
-    if (same_task and not args.pretrained) or not is_ours(values.get("algo")):
+    if (same_task and not args.pretrained) or not is_agent(values.get("algo")):
         return values
     return merge(values, {"hyperparams": {"scaling": "auto"}})
 
@@ -161,7 +161,7 @@ def packaged_summary(algo: str) -> str:
 
 
 def _packaged(algo: Any) -> dict[str, Any]:
-    name = f"{config_name(algo)}.yml"
+    name = f"{base_algorithm(algo)}.yml"
     return dict(load_yaml(files("zoo_configs").joinpath(name).read_bytes(), name))
 
 

@@ -1,0 +1,67 @@
+"""Where an agent stands in its run."""
+
+from mcwm_agents.agents.config import AgentConfig
+
+
+class Progress:
+    state_keys = (
+        *("steps", "horizon", "logged_rows", "other_domain_steps", "earlier_rows"),
+        *("untrained_steps", "owes_after_step", "owes_validation"),
+    )
+
+    def __init__(self, config: AgentConfig) -> None:
+        self.config = config
+        # Unlike SB3's `num_timesteps`, this is never reset, so a second `learn` has no second random phase.
+        self.steps = 0
+        # The online step at which the schedules end.
+        self.horizon = 1
+        self.logged_rows = 0
+        # The steps that were taken in the other domain, before `env_is_simulator` was last changed.
+        self.other_domain_steps = 0
+        # The rows that came from earlier targets.
+        self.earlier_rows = 0
+        self.forget_owed_work()
+
+    def forget_owed_work(self) -> None:
+        # What the stored steps have not had yet. A file that a callback saves holds such a step.
+        self.untrained_steps = 0
+        self.owes_after_step = self.owes_validation = False
+
+    def count_step(self) -> None:
+        self.steps += 1
+        self.untrained_steps += 1
+        self.owes_after_step = True
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.config.gradient_steps if self.config.gradient_steps > 0 else self.untrained_steps
+
+    @property
+    def owes_work(self) -> bool:
+        return self.owes_after_step or self.owes_validation or self.untrained_steps >= self.config.train_freq
+
+    @property
+    def online_step(self) -> int:
+        """The number of the last online step taken. Zero or less in the initial phase."""
+        return self.steps - self.config.initial_steps
+
+    def learns_at(self, online_step: int) -> bool:
+        return online_step >= max(self.config.learning_starts, 1)
+
+    @property
+    def initial_rows(self) -> int:
+        return self.logged_rows + self.config.initial_steps
+
+    @property
+    def target_rows(self) -> int:
+        """How many rows the present target has given, logged ones included."""
+        return self.target_rows_at(self.online_step)
+
+    def target_rows_at(self, online_step: int) -> int:
+        return self.initial_rows + online_step - self.earlier_rows
+
+    @property
+    def rows_for_first_fit(self) -> int:
+        """A later target has no initial phase. It waits for as many rows, up to the default phase's."""
+        longest = type(self.config).model_fields["initial_steps"].default
+        return min(self.initial_rows, longest) if self.earlier_rows else self.initial_rows

@@ -1,0 +1,150 @@
+"""What every agent in the registry keeps to, and what a user's agent gets for nothing."""
+
+import inspect
+import pydoc
+
+import pytest
+import torch
+from stable_baselines3 import SAC
+from torch.utils._python_dispatch import TorchDispatchMode
+from toys import (
+    HORIZON,
+    Slider,
+    every_agent,
+    maker,
+    same,
+    saved,
+    simulator_for,
+    slider_simulator,
+    tiny_darc,
+    tiny_mcwm,
+    tiny_sac,
+    whole_state,
+)
+
+from mcwm_agents import EnsembleSAC
+from mcwm_agents.agents import persistence
+from mcwm_agents.agents.simulator_phase import PretrainingConfig
+from mcwm_agents.errors import InputError
+from mcwm_agents.interaction.episodes import evaluate
+from mcwm_agents.interaction.simulator import Simulator
+
+
+@every_agent
+def test_an_agent_is_at_most_three_of_our_classes_deep(make):
+    assert sum(cls.__module__.startswith("mcwm_agents") for cls in make.cls.__mro__) <= 3
+
+
+@every_agent
+def test_help_shows_every_argument_with_its_default(make):
+    parameters, text = inspect.signature(make.cls).parameters, pydoc.render_doc(make.cls)
+    assert parameters.keys() > {*make.cls.config_class.model_fields, "eval_env", "target_data", "seed"}
+    assert [name for name in parameters if f":param {name}:" not in text] == []
+    assert "sim_data" not in parameters or make is tiny_mcwm
+
+    shown = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    bare, spelt = (make.cls("MlpPolicy", None, _init_setup_model=False, **given) for given in ({}, shown))
+    assert bare.config == spelt.config
+
+
+@every_agent
+def test_arguments_by_position_come_in_sb3s_order(make):
+    ours, sb3s = (list(inspect.signature(cls).parameters)[:11] for cls in (make.cls, SAC))
+    assert ours == sb3s
+    model = make.cls("MlpPolicy", None, 0.1, 50, 7, _init_setup_model=False)
+    assert (model.learning_rate, model.buffer_size, model.learning_starts) == (0.1, 50, 7)
+    with pytest.raises(TypeError, match="learning_rate"):
+        make.cls("MlpPolicy", None, 0.1, learning_rate=0.2)
+
+
+@every_agent
+def test_a_setting_has_one_source(make):
+    model = make()
+    assert not vars(model).keys() & make.cls.config_class.model_fields.keys()
+    model.gamma, model.lr_schedule = 0.5, lambda remaining: 0.25
+    assert (model.gamma, model.config.gamma, model._learner.config.gamma) == (0.5, 0.5, 0.5)
+    assert model.learn(72)._learner.critic_optimiser.param_groups[0]["lr"] in (0.25, pytest.approx(0.0125))
+
+
+class HostReads(TorchDispatchMode):
+    """Notes each operation that would make a GPU wait."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.operations.append(operation.__name__.partition(".")[0])
+        return operation(*args, **kwargs or {})
+
+    @property
+    def found(self):
+        return {"_local_scalar_dense", "nonzero", "masked_select", "equal"} & set(self.operations)
+
+
+@every_agent
+def test_an_update_reads_no_tensor_and_returns_tensors(make, monkeypatch):
+    model = make().learn(80)
+    batch = model._draw_real(16)
+    monkeypatch.setattr(torch.Tensor, "tolist", None)
+    with HostReads() as reads:
+        for _ in range(2):
+            model._update(batch)
+        metrics = model._learner.update(batch, batch) | model._learner.update(batch, batch)
+    assert "_fused_adam_" in reads.operations and not reads.found
+    assert len(metrics) == 5 and all(isinstance(value, torch.Tensor) for value in metrics.values())
+    with HostReads() as control:
+        batch.reward.sum().item()
+    assert control.found
+
+
+@every_agent
+def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
+    def start():
+        return make(budget=120, validation=None)
+
+    first = start().learn(85)
+    resumed = make.cls.load(saved(first), first.get_env(), "cpu", force_reset=False, **simulator_for(make))
+    assert same(whole_state(resumed), whole_state(first))
+    # DARC's simulator starts a new episode, which only a run's checkpoint would keep.
+    if make is not tiny_darc:
+        assert same(
+            whole_state(resumed.learn(35, reset_num_timesteps=False)), whole_state(start().learn(120))
+        )
+
+
+@every_agent
+def test_nothing_that_training_changes_is_outside_the_named_components(make):
+    file = persistence.read(make.cls, saved(make().learn(80)), torch.device("cpu"))
+    assert (file.user_values, file.user_components, file.left_out) == ({}, {}, [])
+
+
+class FineTuned(EnsembleSAC):
+    config_class = PretrainingConfig
+
+    def __init__(self, *args, sim_env=None, **kwargs):
+        self._simulator = Simulator(sim_env)
+        super().__init__(*args, **kwargs)
+
+
+def test_an_agent_without_a_world_model_learns_in_a_simulator_phase(tmp_path):
+    settings = {"sim_steps": 900, "sim_random_steps": 200, "sim_gradient_steps": 1, "validation": None}
+    settings |= {
+        "learning_rate": 3e-3,
+        "batch_size": 64,
+        "gamma": 0.8,
+        "tau": 0.05,
+        "learner": {"actor_pessimism": 0},
+    }
+    target, make = Slider(), maker(FineTuned)
+    model = make(target, **settings).pretrain()
+    assert (
+        model.access == {"target_train": 0, "target_validation": 0, "simulator": 900} and not target.history
+    )
+    assert evaluate(model.policy.act, slider_simulator(), range(20))["return_mean"] > 0.9 * HORIZON
+
+    model.save(tmp_path / "file")
+    other = make(pretrained=tmp_path / "file", **settings)
+    assert same(other.learn(90).policy.state_dict(), model.learn(90).policy.state_dict())
+    with pytest.raises(InputError, match="has no simulator phase"):
+        tiny_sac().pretrain()
