@@ -13,7 +13,8 @@ from mcwm_agents.interaction.episodes import collect_random
 from mcwm_agents.zoo.run import records
 from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.run.console import describe_route
-from mcwm_agents.zoo.run.environments import limited_threads, make_target
+from mcwm_agents.zoo.run.environments import make_target
+from mcwm_agents.zoo.run.hardware import limited_threads
 
 
 def main(folder: Path, datasets: int = 5) -> None:

@@ -25,12 +25,12 @@ class TrainingError(RuntimeError):
 
 
 class EnvOutputError(TrainingError):
-    """An env returned such a value. The agent itself is sound."""
+    """An env returned a non-finite or malformed value. The agent's own state is still valid."""
 
 
 @contextmanager
 def naming_step(step: int) -> Iterator[None]:
-    """For code that knows nothing of the run's steps."""
+    """Add the training step to the message of a `TrainingError` that is raised in the block."""
     try:
         yield
     except TrainingError as error:
@@ -54,6 +54,6 @@ def check_format(found: object, current: int, what: str) -> None:
 
 
 def one_line(value: object, at_most: int = 200) -> str:
-    """Another library's message or object, short enough for an error of one line."""
+    """Shorten another library's message, or an object, to fit an error of one line."""
     text = " ".join(str(value).split())
     return text if len(text) <= at_most else f"{text[: at_most - 3]}..."

@@ -7,13 +7,17 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 from ruamel.yaml import YAML
+from runs import WALKER, Crash, at_call, crash, summary, tiny
+from toys import TINY_BACKBONE
 
+from mcwm_agents import EnsembleSAC
 from mcwm_agents.agents.darc.agent import DARCConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.schema import leaves
 from mcwm_agents.world_models.fitting import FitConfig
+from mcwm_agents.zoo.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,13 +67,43 @@ def test_links_lead_somewhere():
     assert [(path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
 
 
-def test_the_contributors_examples_run(monkeypatch):
+TASK, AGENT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.S)
+
+
+def test_the_contributors_task_runs(monkeypatch):
     monkeypatch.setattr(gym.envs.registration, "registry", dict(gym.registry))
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.S)
     names = {}
-    exec("\n".join(snippets), names)
+    exec(TASK, names)
     assert names["masses"][1] == pytest.approx(2 * names["masses"][0])
-    assert names["agent"].diagnostics()["updates"] == 20
+
+
+def test_the_contributors_agent_runs_from_the_command_line_and_in_a_study(
+    scratch_folder, monkeypatch, capsys
+):
+    Path("cautious.py").write_text(AGENT)
+    monkeypatch.syspath_prepend(scratch_folder)
+    algo = "cautious:CautiousSAC"
+    settings = TINY_BACKBONE | {"sim_steps": 100, "sim_random_steps": 40, "cost": 2, "checkpoint_seconds": 0}
+    words = ["train", "--algo", algo, "--env", WALKER, "--run-dir", "r", *tiny(settings)]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        at_call(patch, EnsembleSAC, "_store_transition", 90, crash)
+        main(words)
+    assert main([*words, "--resume"]) == 0
+    assert "from step 89, exactly" in capsys.readouterr().out
+    record = summary("r")
+    assert (record["access"]["simulator"], record["updates"]) == (100, 2 * 61 + 51)
+    assert main(["evaluate", "r", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == record["test"]
+
+    methods = {"cautious": {"algo": algo, "hyperparams": settings}}
+    study = {"seeds": [0], "tasks": [WALKER], "methods": methods, "n_timesteps": 120}
+    Path("study.yml").write_text(json.dumps(study | {"hyperparams": {"test": {"episodes": 3}}}))
+    assert main(["study", "study.yml", "--out", "out"]) == 0
+    (cell,) = Path("out").rglob("summary.json")
+    # The cell never stopped, and is the same run.
+    assert all(summary(cell.parent)[key] == record[key] for key in ("test", "curves_checksum"))
+    assert main([*words[:6], "other", *tiny(settings | {"cost": -1})]) == 2
+    assert "cost: input should be greater than or equal to 0" in capsys.readouterr().err
 
 
 def test_the_citation_is_of_this_version():

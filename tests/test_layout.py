@@ -40,3 +40,7 @@ print(settings() == before)
 """
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment) == b"True\n"
+
+
+def test_at_most_eight_modules_lie_loose_at_the_top():
+    assert 0 < len(list(ROOT.glob("mcwm_agents/*.py"))) <= 8

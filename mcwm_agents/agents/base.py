@@ -357,8 +357,12 @@ class BaseAgent(OffPolicyAlgorithm):
         include: Iterable[str] | None = None,
     ) -> None:
         """Write the agent with its replay, atomically. `exclude=["replay_buffer"]` makes the file smaller."""
+        self._before_save()
         self._target.drop_changing_traits()
         persistence.save(self, path, set(exclude or ()) - set(include or ()))
+
+    def _before_save(self) -> None:
+        """Bring the state up to date, since `save` may be called in the middle of a step."""
 
     @classmethod
     def load(

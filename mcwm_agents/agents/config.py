@@ -56,7 +56,7 @@ class AgentConfig(SACConfig, ProtocolConfig):
         return self
 
     def assign(self, values: Mapping[str, Any]) -> None:
-        """Change checked values in place. Components hold this very object, so none needs to be told."""
+        """Change values that are already validated. It works in place, since components share this object."""
         vars(self).update(values)
 
 
@@ -81,7 +81,7 @@ def without_fixed_options(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def parse_arguments(agent: str, config_class: type[AgentConfig], arguments: Mapping[str, Any]) -> AgentConfig:
-    """An agent that has a simulator takes its arguments before they get here."""
+    """Build the config from a constructor's arguments. Those for a simulator are refused here."""
     unused = {"sim_env", "sim_data", "sim_steps"} - config_class.model_fields.keys()
     for name in sorted(unused):
         if arguments.get(name) is not None and arguments[name] != 0:

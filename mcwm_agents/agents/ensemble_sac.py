@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -23,7 +23,6 @@ from mcwm_agents.interaction.logs import Metrics, log_measured
 from mcwm_agents.nn.precision import emulates
 from mcwm_agents.sac.learner import Learner
 from mcwm_agents.sac.networks import Actor, Critics
-from mcwm_agents.saving import archive
 from mcwm_agents.world_models.base import ModelSpec
 
 # The units are taken from the initial rows if there are enough, and otherwise at the first update.
@@ -347,15 +346,9 @@ class EnsembleSAC(BaseAgent):
     def _store_transition(self, *args: Any, **kwargs: Any) -> None:
         self._collector.store(self)
 
-    def save(
-        self,
-        path: archive.Location,
-        exclude: Iterable[str] | None = None,
-        include: Iterable[str] | None = None,
-    ) -> None:
+    def _before_save(self) -> None:
         # `CheckpointCallback` saves before SB3 has stored the step.
         self._collector.store(self)
-        super().save(path, exclude, include)
 
     def _on_step(self) -> None:
         progress = self._progress

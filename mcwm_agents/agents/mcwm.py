@@ -66,7 +66,7 @@ class MCWMConfig(RoutingConfig, ModelBasedConfig):
 
 
 class FitRecord:
-    """What the fits have found, and what they were made from."""
+    """The results of fitting that the models themselves do not hold."""
 
     state_keys = ("rmse_ratio", "residual_rmse", "replay_weights", "from_sim_data", "has_sim_model")
 

@@ -29,10 +29,13 @@ if TYPE_CHECKING:
 
 Agent = TypeVar("Agent", bound="BaseAgent")
 
-# The arguments that `load` sets as attributes. It gives any other to the constructor.
+# The arguments that `load` gives to a constructor that takes them, and those that it sets as attributes.
+INPUTS = ("candidates", "sim_data", "sim_env")
 ATTRIBUTES = ("action_noise", "eval_env", "rules", "seed", "stats_window_size", "tensorboard_log", "verbose")
 # The arguments that may be the user's own code.
 CODE = ("action_noise", "candidates", "learning_rate", "policy", "rules")
+# An agent's attributes that are built anew, and need no saving.
+NOT_STATE = ("config", "_collector", "_metrics")
 SPACES = ("observation_space", "action_space")
 
 
@@ -84,7 +87,7 @@ def _added_attributes(
             states[name] = snapshot(value)
         elif is_data(value):
             values[name] = value
-        elif not (callable(value) or isinstance(value, gym.Env | VecEnv) or _is_ours(type(value))):
+        elif not (callable(value) or isinstance(value, gym.Env | VecEnv)):
             warnings.warn(
                 f"the agent's {name} is not saved, since a model file holds only data: give it `state_dict` "
                 "and `load_state_dict`, or name it in `exclude`",
@@ -93,12 +96,9 @@ def _added_attributes(
     return values, states
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("mcwm_agents.")
-
-
 def _is_built_in(agent: "BaseAgent", name: str) -> bool:
-    return name in SB3_ATTRIBUTES or any(name in vars(cls) for cls in type(agent).__mro__ if _is_ours(cls))
+    classes = (cls for cls in type(agent).__mro__ if cls.__module__.startswith("mcwm_agents."))
+    return name in SB3_ATTRIBUTES or name in NOT_STATE or any(name in vars(cls) for cls in classes)
 
 
 def _kind(cls: type) -> str:
@@ -138,7 +138,7 @@ def load(
     given |= {name: code.pop(name) for name in code.keys() & {*CODE, *SPACES}}
     if "policy" in file.left_out and "policy" not in given:
         raise InputError(f"{path} was saved with a policy class of its own: pass it to `load` as `policy`")
-    inputs = {name: given[name] for name in given.keys() - {*settings, *ATTRIBUTES, *SPACES, "policy"}}
+    inputs = {name: given[name] for name in given.keys() & INPUTS}
     agent = cls(given.get("policy", "MlpPolicy"), env, device=device, _init_setup_model=False, **inputs)
     try:
         before = _configure(agent, file, {name: given[name] for name in given.keys() & settings})
@@ -149,6 +149,7 @@ def load(
             agent.sim_env = file.arguments["sim_env"]
         agent._left_out = [name for name in file.left_out if name not in given]
         agent._setup_model()
+        file.user_values = {name: value for name, value in file.user_values.items() if name not in inputs}
         _restore(
             agent, file, code | {name: custom_objects[name] for name in custom_objects.keys() - given.keys()}
         )
@@ -164,8 +165,8 @@ def load(
 
 def _given(cls: type["BaseAgent"], custom_objects: dict[str, Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The settings and inputs that the caller names. As in SB3, `custom_objects` may hold others too."""
-    inputs = inspect.signature(cls).parameters.keys() - {"env", "device", "target_data"}
-    known = {*cls.config_class.model_fields, *ATTRIBUTES, *inputs}
+    inputs = inspect.signature(cls).parameters.keys() & INPUTS
+    known = {*cls.config_class.model_fields, *ATTRIBUTES, *inputs, "policy"}
     kwargs, custom_objects = without_fixed_options(kwargs), without_fixed_options(custom_objects)
     if strangers := sorted(kwargs.keys() - known):
         raise InputError(unknown("setting", strangers[0], known))

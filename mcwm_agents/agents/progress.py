@@ -1,4 +1,4 @@
-"""Where an agent stands in its run."""
+"""Counts an agent's steps and rows, and notes the work that its last steps are still due."""
 
 from mcwm_agents.agents.config import AgentConfig
 
@@ -23,7 +23,7 @@ class Progress:
         self.forget_owed_work()
 
     def forget_owed_work(self) -> None:
-        # What the stored steps have not had yet. A file that a callback saves holds such a step.
+        # A callback can save or stop between storing a step and the work that follows it.
         self.untrained_steps = 0
         self.owes_after_step = self.owes_validation = False
 
@@ -62,6 +62,6 @@ class Progress:
 
     @property
     def rows_for_first_fit(self) -> int:
-        """A later target has no initial phase. It waits for as many rows, up to the default phase's."""
+        """The rows to wait for before the first fit. On a later target, the default phase caps them."""
         longest = type(self.config).model_fields["initial_steps"].default
         return min(self.initial_rows, longest) if self.earlier_rows else self.initial_rows

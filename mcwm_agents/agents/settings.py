@@ -47,7 +47,7 @@ def refuse_changes(old: Section, new: Section, patterns: Iterable[str], reason: 
 
 
 class ReadOnly(dict):
-    """A section as an agent's attribute. An edit in place would reach no component."""
+    """A copy of a config section. It refuses edits, because they would not reach the config."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError(
@@ -125,7 +125,7 @@ class FixedInput:
 
 
 class Input:
-    """An env or the rules, which lie in the attribute `name` of the agent's component `holder`."""
+    """An attribute for an env or the rules. The value lies in `name` on the agent's component `holder`."""
 
     def __init__(self, holder: str, name: str) -> None:
         self._holder, self._name = attrgetter(holder), name

@@ -25,7 +25,7 @@ def document(cls: Any, base: type) -> None:
     inputs = constructor_parameters(cls, last=base)
     found = {name: p.replace(annotation=p.empty) for name, p in inputs.items() if not name.startswith("_")}
     if "target_data" not in found:
-        # A subclass with a closed list of arguments never passes the others on.
+        # A constructor without `**kwargs` takes only its own arguments, so it keeps its signature.
         cls.__signature__ = None
         return
     for name, field in cls.config_class.model_fields.items():

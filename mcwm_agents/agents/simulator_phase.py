@@ -157,10 +157,10 @@ class SimulatorPhase:
                 "as a run's pretrained.zip is"
             )
         stored = parse(agent.config_class, file.config)
-        theirs = _shapes(agent, stored, file.arguments["observation_space"], file.arguments["action_space"])
-        for name, ours in _shapes(agent, self.config, agent.observation_space, agent.action_space).items():
-            if theirs[name] != ours:
-                raise InputError(f"pretrained: {name} is {theirs[name]} in {path}, and {ours} here")
+        other = _shapes(agent, stored, file.arguments["observation_space"], file.arguments["action_space"])
+        for name, own in _shapes(agent, self.config, agent.observation_space, agent.action_space).items():
+            if other[name] != own:
+                raise InputError(f"pretrained: {name} is {other[name]} in {path}, and {own} here")
         restore(agent.policy, file.weights, "policy")
         for key in agent._pretrained_components:
             restore(agent._components()[key], state[key], key)

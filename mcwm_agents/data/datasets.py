@@ -48,7 +48,7 @@ def load_transitions(
     action_space: spaces.Box | None = None,
     violation_key: ViolationKey = False,
 ) -> Logged:
-    """Checked rows. Without spaces, any widths that agree with each other will do."""
+    """Read and check logged rows. Without spaces, the arrays need only agree with each other."""
     label = role if isinstance(source, Mapping) else f"{role} {source}"
     arrays = _arrays(source, label, violation_key)
     rows = len(arrays["observations"])

@@ -16,7 +16,7 @@ def is_indicator(values: Any) -> bool:
 
 
 def ambiguous_cost(finding: str, name: str, indicator: bool) -> None:
-    """Safe RL's cost is 0 on a safe step, but a control cost under the same name never is."""
+    """Refuse or warn of a cost that is always positive, which may be a control cost and no violation."""
     message = (
         f"{finding}, which is ambiguous: it may be a control cost and not a violation. Set violation_key to "
         f"{name.removesuffix('s')!r} if each is a violation, to the name of the true signal, or to false if "

@@ -110,7 +110,7 @@ class Replay(ReplayBuffer):
         return self._rows((self.pos - self.usable + np.arange(min(at_most, self.usable))) % self.buffer_size)
 
     def _placed(self, numbers: torch.Tensor) -> np.ndarray:
-        """Where the usable rows with these numbers are stored."""
+        """Return the positions in the buffer of the usable rows with these numbers."""
         first = 0 if self.usable == self.size() else self.pos - self.usable
         return (first + numbers.numpy()) % self.buffer_size
 

@@ -1,4 +1,4 @@
-"""The boundary between the environment's units and those that every network and threshold works in."""
+"""Converts rows between the env's units and the standardised ones that the networks work in."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ class Units(nn.Module):
         return action
 
     def change_in(self, change: Tensor) -> Tensor:
-        """For [Δs; r], and for anything else in that layout that has a unit and no offset."""
+        """Convert [Δs; r], or anything else in that layout that is scaled and not shifted."""
         return change.float()
 
     def change_out(self, change: Tensor) -> Tensor:

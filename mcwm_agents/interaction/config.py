@@ -6,9 +6,9 @@ from pydantic import Field
 
 from mcwm_agents.schema import Count, Natural, NonNegative, Repeats, Section
 
-# In an env without a time limit, this many steps stand for an episode in validation and in a budget.
+# In an env without a time limit, validation and the violation budget count this as an episode.
 UNENDING_STEPS = 1_000
-# The final test, which is played once, goes further.
+# The final test is played only once, so its episodes may be longer.
 MAX_TEST_STEPS = 10_000
 
 

@@ -103,9 +103,9 @@ def _check_actions(space: gym.spaces.Box) -> None:
 
 
 def check_companion(env: gym.Env, role: str, target: gym.Env | VecEnv) -> None:
-    ours, theirs = env.observation_space, target.observation_space
-    if not isinstance(ours, gym.spaces.Box) or ours.shape != theirs.shape:
-        raise InputError(f"{role} observes {_brief(ours)}, but the target {_brief(theirs)}")
+    own, other = env.observation_space, target.observation_space
+    if not isinstance(own, gym.spaces.Box) or own.shape != other.shape:
+        raise InputError(f"{role} observes {_brief(own)}, but the target {_brief(other)}")
     if not _same_bounds(env.action_space, target.action_space):
         raise InputError(
             f"{role} acts in {one_line(env.action_space)}, but the target in {one_line(target.action_space)}"
@@ -118,7 +118,7 @@ def _brief(space: gym.Space) -> str:
 
 
 def _same_bounds(one: gym.Space, other: gym.Space) -> bool:
-    """Unlike `==`, this lets float32 meet float64."""
+    """Compare two boxes' bounds. Unlike `==`, this accepts float32 beside float64."""
     if not (
         isinstance(one, gym.spaces.Box) and isinstance(other, gym.spaces.Box) and one.shape == other.shape
     ):
@@ -127,7 +127,7 @@ def _same_bounds(one: gym.Space, other: gym.Space) -> bool:
 
 
 def env_rules(env: gym.Env | VecEnv) -> TaskRules | Rules | None:
-    """The environment's own rules, unless a wrapper around their owner may change what they are about."""
+    """Return the env's own rules, unless a wrapper may have changed the observations that they read."""
     layers = wrappers.layers(env)
     core = layers[-1]
     found = [inspect.getattr_static(layer, "rules", None) and layer.rules for layer in layers]

@@ -1,4 +1,4 @@
-"""An episode in progress as plain data, for the environments whose whole state is known."""
+"""Saves and restores an episode in progress, for the envs whose whole state is known."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ REMEMBERED: dict[str, tuple[str, ...]] = {
 def is_known(env: gym.Env) -> bool:
     """Whether `env` is a task of the suite. A user's subclass or wrapper may hold more state."""
     *around, task = wrappers.layers(env)
-    ours = isinstance(task, Task) and type(task).__module__.startswith("mcwm_envs.")
-    return ours and all(wrappers.qualified_name(wrapper) in REMEMBERED for wrapper in around)
+    in_suite = isinstance(task, Task) and type(task).__module__.startswith("mcwm_envs.")
+    return in_suite and all(wrappers.qualified_name(wrapper) in REMEMBERED for wrapper in around)
 
 
 def capture(env: gym.Env) -> dict[str, Any] | None:
@@ -31,7 +31,7 @@ def capture(env: gym.Env) -> dict[str, Any] | None:
 
 
 def restore(env: gym.Env, state: dict[str, Any]) -> None:
-    """`env` must be known, and have been reset once."""
+    """Put the state back. `env` must pass `is_known`, and must have been reset once."""
     *around, task = wrappers.layers(env)
     task._restore(state["task"])
     for wrapper in around:

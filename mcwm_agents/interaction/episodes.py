@@ -30,7 +30,7 @@ class EnvRunner:
         self.env = env
         # Observations are copied, since an environment may reuse its array.
         self.obs = np.array(env.reset(seed=seed)[0]).ravel()
-        # Of the last step.
+        # The `info` of the last step, and whether it ended an episode.
         self.info: dict[str, Any] = {}
         self.ended = False
 
@@ -51,10 +51,10 @@ def collect_random(
     """One transition under uniform actions for each of `steps`, in the environment's units."""
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
-    # Gymnasium would give the environment the very stream that `seed` alone makes.
-    generator, walk = np.random.default_rng([seed, 1]), EnvRunner(env, seed)
+    # The extra 1 keeps these actions independent of the env, which is seeded with `seed` too.
+    generator, runner = np.random.default_rng([seed, 1]), EnvRunner(env, seed)
     rows = [
-        walk.step(generator.uniform(space.low, space.high, space.shape).astype(space.dtype), step + 1)
+        runner.step(generator.uniform(space.low, space.high, space.shape).astype(space.dtype), step + 1)
         for step in steps
     ]
     obs, action, reward, next_obs, terminated = map(np.array, zip(*rows, strict=True))

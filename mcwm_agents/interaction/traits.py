@@ -1,4 +1,4 @@
-"""Tells whether an env is the one that an agent was trained on, from what the env shows of itself."""
+"""Fingerprints an env, to tell whether it is the one that an agent was trained on."""
 
 import hashlib
 import inspect
@@ -26,9 +26,9 @@ def of(env: Any) -> Traits:
 
 
 def steady(before: Traits, env: Any) -> Traits:
-    """`before`, less what has changed since: that is an episode's state, or is drawn anew at each reset."""
+    """Drop from `before` the traits that have changed, since they are episode state or are randomised."""
     if wrappers.unwrapped(env) is None:
-        # Its process may be gone by now.
+        # The env lives in another process, which may have ended by now.
         return before
     now = of(env)
     return {name: value for name, value in before.items() if now.get(name) == value}
@@ -68,7 +68,7 @@ def _arguments(layer: object) -> Iterator[tuple[str, Any]]:
 
 
 def _plain(value: Any, depth: int = 4) -> Any:
-    """A value in a form whose `repr` is the same in every process. What has none counts as None."""
+    """Return a form of `value` whose `repr` is the same in every process, or None if it has none."""
     if isinstance(value, str):
         return value
     if isinstance(value, int | float | np.number | np.bool_):

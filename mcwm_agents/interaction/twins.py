@@ -1,4 +1,4 @@
-"""Rebuilds a task of the suite as its simulator or as a validation env, where that can be done truly."""
+"""Builds a twin of a task of the suite: a second instance that serves as simulator or validation env."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +27,7 @@ def is_task(env: VecEnv) -> bool:
 
 
 def is_paper_task(env: VecEnv) -> bool:
-    """Whether it is one of the paper's three as it stands, in either domain."""
+    """Whether the env is one of the paper's three tasks, unmodified, in either domain."""
     if not is_task(env) or wrappers.unknown_wrappers(env):
         return False
     arguments = env.get_attr("_ezpickle_kwargs")[0]
@@ -56,7 +56,7 @@ def brings_simulator(env: VecEnv) -> bool:
 
 
 def twin(task: VecEnv, domain: str) -> gym.Env:
-    """The task in `domain`. In its own domain, the twin also has the edits to its model."""
+    """Build the task in `domain`. In the task's own domain, the twin also gets the edits to its model."""
     env = _rebuilt(task, domain)
     copy_physics(task, env)
     return env
@@ -67,11 +67,11 @@ def copy_physics(task: VecEnv, twin: gym.Env) -> bool:
     if twin.get_wrapper_attr("domain") != task.get_attr("domain")[0]:
         return False
     model = twin.get_wrapper_attr("model")
-    ours, theirs = physics(model), physics(task.get_attr("model")[0])
-    changed = [name for name in ours if not np.array_equal(ours[name], theirs[name], equal_nan=True)]
+    own, other = physics(model), physics(task.get_attr("model")[0])
+    changed = [name for name in own if not np.array_equal(own[name], other[name], equal_nan=True)]
     for name in changed:
         part, _, field = name.rpartition(".")
-        setattr(getattr(model, part) if part else model, field, theirs[name])
+        setattr(getattr(model, part) if part else model, field, other[name])
     return bool(changed)
 
 
@@ -91,8 +91,8 @@ def _spec(task: VecEnv) -> EnvSpec | None:
     core = wrappers.unwrapped(task)
     if core is None:
         return wrappers.remote_spec(task)
-    ours = type(core).__module__.startswith("mcwm_envs.")
-    return core.spec or (EnvSpec("Twin", wrappers.qualified_name(core)) if ours else None)
+    in_suite = type(core).__module__.startswith("mcwm_envs.")
+    return core.spec or (EnvSpec("Twin", wrappers.qualified_name(core)) if in_suite else None)
 
 
 def _rebuilt(task: VecEnv, domain: str) -> gym.Env:

@@ -69,7 +69,7 @@ class Validator:
         self.first_step = max(online_step, 0)
 
     def due(self, online_step: int, horizon: int) -> bool:
-        """Whether one of the evenly spaced checkpoints has been passed, and a round can be afforded."""
+        """Whether one of the evenly spaced checkpoints has passed, and a round is within the budget."""
         if self.config.validation is None:
             return False
         last = self.curve[-1]["online_step"] if self.curve else self.first_step

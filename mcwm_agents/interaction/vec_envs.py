@@ -50,7 +50,7 @@ class WholeSteps(VecEnvWrapper):
 
 
 class Stepper:
-    """Puts `WholeSteps` under a user's VecEnv while the agent steps it, and otherwise leaves it as it is."""
+    """Inserts `WholeSteps` under a user's VecEnv wrappers, only while the agent is stepping it."""
 
     def __init__(self, env: VecEnv) -> None:
         self._env, base = env, env

@@ -40,7 +40,7 @@ class ViolationSignal:
 
 
 class CostCheck:
-    """Questions a default `cost` that has been positive at every step since the first."""
+    """Notices when `info["cost"]` has been positive at every step, and so may not mark violations."""
 
     state_keys = ("positive_steps", "indicator", "settled")
 
@@ -103,7 +103,7 @@ class ViolationLog:
 
 
 def add_violation(count: int | None, flag: bool | None) -> int | None:
-    """A running count that stays None until there is a signal."""
+    """Add a flag to a running count, which stays None until there is a signal."""
     return count if flag is None else (count or 0) + flag
 
 

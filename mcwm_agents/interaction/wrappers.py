@@ -1,4 +1,4 @@
-"""What lies between an agent and its env. A wrapper that is not listed here may change anything."""
+"""Inspects the wrappers around an env. Any wrapper that is not listed here may change its behaviour."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ def layers(env: Any) -> list[Any]:
 
 
 def unwrapped(env: Any) -> gym.Env | None:
-    """None if the env lives in another process."""
+    """Return the innermost env, or None if it lives in another process."""
     core = layers(env)[-1]
     return core if isinstance(core, gym.Env) else None
 
@@ -89,7 +89,7 @@ class Statistics(NamedTuple):
 
 
 def running_statistics(env: Any) -> Iterator[Statistics]:
-    """A wrapper has some if it holds a mean beside a count, itself or in one of its attributes."""
+    """Find the wrappers that normalise. One is recognised by holding a mean beside a count."""
     for layer in layers(env)[:-1]:
         of_rewards = isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward)
         for holder in (layer, *(value for value in vars(layer).values() if not hasattr(value, "step"))):
@@ -112,8 +112,8 @@ def running_statistics(env: Any) -> Iterator[Statistics]:
 
 
 def check_statistics(target: Any, other: Any, role: str) -> None:
-    """Refuses an env that would show the agent the same state as other numbers than the target does."""
-    ours, theirs = list(running_statistics(target)), list(running_statistics(other))
+    """Refuse an env that would normalise a state differently from the target."""
+    of_target, of_other = list(running_statistics(target)), list(running_statistics(other))
 
     def matched(one: Statistics, others: list[Statistics]) -> bool:
         return any(
@@ -123,9 +123,9 @@ def check_statistics(target: Any, other: Any, role: str) -> None:
 
     # Validating on the raw rewards of a target that normalises them is sound.
     unmatched = [
-        one for one in ours if not matched(one, theirs) and not (one.of_rewards and role == "eval_env")
+        one for one in of_target if not matched(one, of_other) and not (one.of_rewards and role == "eval_env")
     ]
-    if unmatched := unmatched + [one for one in theirs if not one.frozen and not matched(one, ours)]:
+    if unmatched := unmatched + [one for one in of_other if not one.frozen and not matched(one, of_target)]:
         raise InputError(
             f"{unmatched[0].wrapper} keeps running statistics that env and {role} do not share, so they "
             "would measure on different scales: remove it, since the agent scales by itself, or give both "

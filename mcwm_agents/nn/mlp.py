@@ -1,4 +1,4 @@
-"""Stacked perceptrons, with their backward pass written out. Speed lives here, below the losses."""
+"""An ensemble of MLPs as one batched module, with a hand-written backward pass for speed."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

@@ -16,11 +16,11 @@ class Adam(torch.optim.Adam):
         super().__init__(parameters, lr=learning_rate, weight_decay=weight_decay, fused=True)
 
     def set_rate(self, learning_rate: float) -> None:
-        """A loaded state brings the rate that it was saved with."""
+        """Set the learning rate, which loading a saved state would otherwise leave at its old value."""
         self.param_groups[0]["lr"] = learning_rate
 
     def minimise(self, loss: Tensor) -> None:
-        """One step on `loss`, for those of the parameters that it depends on."""
+        """Take one step on `loss`, for those of the parameters that it depends on."""
         (group,) = self.param_groups
         found = torch.autograd.grad(loss, group["params"], allow_unused=True)
         used = {p: g.contiguous() for p, g in zip(group["params"], found, strict=True) if g is not None}
@@ -53,5 +53,5 @@ def polyak(target: MLP, source: MLP, rate: float) -> None:
 
 
 def copy_weights(module: nn.Module) -> dict[str, Tensor]:
-    """A state dict that later training leaves alone."""
+    """Return a copy of the state dict, which later training does not change."""
     return {name: tensor.clone() for name, tensor in module.state_dict().items()}

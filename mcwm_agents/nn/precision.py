@@ -9,7 +9,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> torch.dtype:
-    """Decided by the hardware's instructions and never by timing, so that a seed repeats."""
+    """Choose the type from the CPU's instructions, and never from timings, so that a seed repeats."""
     if precision != "auto":
         return getattr(torch, precision)
     # On a GPU, networks this small wait on kernel launches and not on arithmetic.

@@ -52,7 +52,7 @@ class EnsembleSACPolicy(BasePolicy):
         return RunningStandardiser(obs_size) if self.units.scaled else nn.Identity(), False
 
     def add_observations(self, obs: Tensor) -> None:
-        """The units are fixed early, so the networks also follow where the policy goes later."""
+        """Update the running input statistics. Unlike the units, these follow the policy as it moves."""
         if isinstance(self.actor.observe, RunningStandardiser):
             self.actor.observe.add(obs)
 
@@ -65,7 +65,7 @@ class EnsembleSACPolicy(BasePolicy):
         return self.actor.act(rows, None if deterministic else self._generator)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
-        """Unlike SB3's, always a member of the action space: rounding can carry an action past a bound."""
+        """Map [-1, 1] to the env's bounds. Unlike SB3's, this clips away any rounding error."""
         space = self.action_space
         return np.clip(super().unscale_action(scaled_action), space.low, space.high).astype(space.dtype)
 

@@ -24,7 +24,7 @@ CLASSES: dict[type, tuple[str, ...]] = {
 }
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{cls.__name__: cls for cls in CLASSES},
-    "array": lambda values, dtype, shape: np.array(values, number_type(dtype)).reshape(shape),
+    "array": lambda tensor: tensor.cpu().numpy(),
     "dtype": lambda name: number_type(name),
     "deque": deque,
     "path": Path,
@@ -39,7 +39,7 @@ class NotData(TypeError):
 
 
 def number_type(name: Any) -> np.dtype:
-    if (dtype := np.dtype(name)).kind not in "biuf":
+    if (dtype := np.dtype(name)).kind not in "biuf" or dtype.itemsize > 8:
         raise NotData(f"an array of {dtype}")
     return dtype
 
@@ -63,7 +63,7 @@ def _recipe(value: Any) -> tuple[str, list[Any]]:
     if (cls := Box if isinstance(value, Box) else type(value)) in CLASSES:
         return cls.__name__, [vars(value)[name] for name in CLASSES[cls]]
     if type(value) is np.ndarray:
-        return "array", [value.tolist(), number_type(value.dtype).name, value.shape]
+        return "array", [torch.from_numpy(np.array(value, number_type(value.dtype).name))]
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
         return "dtype", [number_type(value).name]
     if type(value) is deque:

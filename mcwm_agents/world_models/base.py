@@ -62,7 +62,7 @@ CandidateFactory = Callable[[int, int, torch.Generator], Any]
 
 @torch.no_grad()
 def mean_outcome(model: Predictor, rows: Transitions) -> Tensor:
-    """ẑ = [ŝ'; r̂]."""
+    """Return the model's mean prediction ẑ = [ŝ'; r̂]."""
     next_obs, reward, _ = model.predict(rows.obs, rows.action)
     return joint(next_obs, reward)
 

@@ -1,4 +1,4 @@
-"""The user's files that a run's result depends on: modules, and whatever they read as they are set up."""
+"""Finds the user's files that a run's result depends on: modules, and the files that those read."""
 
 import ast
 import hashlib
@@ -91,7 +91,7 @@ def _is_under(path: Path, folders: Iterable[str | Path]) -> bool:
 
 
 def _is_system(path: Path) -> bool:
-    """Settings and caches of the machine, which differ between two that give the same result."""
+    """Whether it is a setting or a cache of the machine, which has no bearing on a result."""
     here = Path.cwd()
     if here != here.parent and path.is_relative_to(here):
         return False
@@ -117,7 +117,7 @@ def files_of(modules: Iterable[str]) -> set[Path]:
 
 
 def _source(name: str) -> Path | None:
-    """Found without importing anything."""
+    """Find a module's source file without importing it."""
     package, *parts = name.split(".")
     try:
         spec = find_spec(package)
@@ -146,7 +146,7 @@ def existing(paths: Iterable[Path]) -> set[Path]:
 
 
 def digest(paths: Iterable[Path]) -> str:
-    """Of the contents alone, so that it is the same wherever the files lie."""
+    """Hash the files' contents alone, so that moving them changes nothing."""
     first, *others = sorted({_file_digest(path) for path in paths})
     return hashlib.sha256("".join([first, *others]).encode()).hexdigest()[:16] if others else first
 

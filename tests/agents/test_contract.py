@@ -114,6 +114,7 @@ def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
 
 
 @every_agent
+@pytest.mark.filterwarnings("error:.*is not saved")
 def test_nothing_that_training_changes_is_outside_the_named_components(make):
     file = persistence.read(make.cls, saved(make().learn(80)), torch.device("cpu"))
     assert (file.user_values, file.user_components, file.left_out) == ({}, {}, [])

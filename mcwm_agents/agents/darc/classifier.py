@@ -47,7 +47,7 @@ class DomainClassifier:
             self.inputs.add(_with_change(rows))
 
     def _steps(self, rows: Transitions) -> Tensor:
-        """With scaling, Δs stands for s', or the noise would drown a gap that is small beside the state."""
+        """Return [s; a; s']. With scaling Δs replaces s', so that the input noise cannot hide a small gap."""
         return rows.steps if self.inputs is None else self.inputs(_with_change(rows))
 
     def train(self, target: Transitions, simulated: Transitions) -> Tensor:
@@ -67,7 +67,7 @@ class DomainClassifier:
 
     @torch.no_grad()
     def correction(self, rows: Transitions) -> Tensor:
-        """Δr: the difference of the two logits, which leaves the second network."""
+        """Return Δr, the difference of the two logits. That equals the second network's output."""
         return self.step_net(self._steps(rows))[0, :, 0]
 
 

@@ -122,7 +122,7 @@ class MCWMPlus(EnsembleSAC):
         )
 
     def _rows_to_fit(self, replay: Replay, count: int) -> Transitions:
-        """With the rewards that the models are to learn. The policy's statistics are updated here too."""
+        """Update the policy's input statistics, and return the latest rows with relabelled rewards."""
         rows = replay.latest(self.config.refit.max_rows)
         self.policy.add_observations(replay.latest(count - self._world.fitted_rows).obs)
         self._slow_reward.refit(rows)
@@ -154,7 +154,7 @@ class MCWMPlus(EnsembleSAC):
             update_learning_rate(optimizer, rate)
 
     def _update_statistics(self, unscaled: Transitions) -> None:
-        """The policy's statistics move at each refit instead."""
+        """Do nothing at each step, since `_rows_to_fit` updates the statistics at each refit."""
 
     def _count_violation(self, flag: bool | None, done: bool) -> None:
         super()._count_violation(flag, done)

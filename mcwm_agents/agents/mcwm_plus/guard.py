@@ -1,4 +1,4 @@
-"""RowTests from the first target steps whether what was learned in the simulator misleads."""
+"""Tests on the first target steps whether the policy that was learned in the simulator misleads."""
 
 import math
 from collections.abc import Callable
@@ -46,9 +46,9 @@ def action_agreement(
     """
     usual = torch.stack([model.predict(rows.obs, draw(rows.obs)).next_obs for _ in range(DRAWS)]).mean(0)
     effect, change = model.predict(rows.obs, rows.action).next_obs - usual, rows.next_obs - rows.obs
-    # What the state alone explains is noise here, and on Ant it is most of the change.
+    # Regress out what the state alone explains, which on Ant is most of the change.
     count, size = rows.obs.shape
-    # Up to cubes, as far as there are four rows for each term.
+    # Use powers up to the third, as long as there are four rows for each term.
     powers = [rows.obs.double() ** power for power in range(1, min(count // (4 * size), 3) + 1)]
     design = torch.cat([torch.ones_like(change[:, :1]).double(), *powers], dim=-1)
     inverse = torch.linalg.pinv(design)
@@ -61,11 +61,11 @@ def action_agreement(
 
 
 def misleads(agreement: float, in_simulator: float, error_ratio: float, max_error_ratio: float) -> bool:
-    """Only a model that has the direction right in its own simulator can show that the target differs."""
+    """Return the verdict. A model that is wrong in its own simulator is no evidence about the target."""
     backward = agreement < -MIN_EVIDENCE and in_simulator > MIN_EVIDENCE
     too_high = not error_ratio <= max_error_ratio
     if max_error_ratio < 1:
-        # The user asks the simulator to prove its worth.
+        # Below 1, the model must do better than it does with unrelated actions.
         return backward or too_high
     return backward and (max_error_ratio == 1 or too_high)
 

@@ -14,7 +14,7 @@ from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.normalisers import CONSTANT_BELOW, column_scale
 from mcwm_agents.schema import Fraction, Positive, Section
 
-# Only keeps a regression on dependent columns solvable.
+# This ridge is there only to keep a regression on dependent columns solvable.
 RIDGE = 1e-6
 
 
@@ -26,7 +26,7 @@ class SlowRewardConfig(Section):
 
 
 class SlowReward:
-    """Does nothing until `decide` has found such a part in some consecutive rows."""
+    """Relabels rewards once `decide` has found such a slow part. Until then it changes nothing."""
 
     state_keys = ("unexplained", "correlation", "action_cost", "level", "limit")
 
@@ -72,7 +72,7 @@ class SlowReward:
         return self._slow(rows)
 
     def relabel(self, rows: Transitions, previous: Transitions) -> Transitions:
-        """fast(a) + horizon·Δp in place of the reward. `previous` holds the row stored before each."""
+        """Replace each reward with fast(a) + horizon·Δp. `previous` holds the row stored before each."""
         if self.config is None or not self.active:
             return rows
         slow = self._slow(rows)
@@ -94,7 +94,7 @@ class SlowReward:
 
 
 def _lag_correlation(values: Tensor, follows: Tensor) -> float:
-    """Of ranks, which a few jumps at unflagged penalties hardly move."""
+    """Return the rank correlation of consecutive values, which a few large jumps hardly move."""
     ranks = values.argsort(stable=True).argsort().double()
     return torch.corrcoef(torch.stack([ranks[1:][follows], ranks[:-1][follows]]))[0, 1].nan_to_num(0.0).item()
 

@@ -44,7 +44,7 @@ class AdaptiveCost:
         """
         self.violations += bool(violated)
         self.steps += 1
-        # With no end in sight, λ does not wait for one.
+        # If no episode has ever ended, λ is updated at every step.
         self.follows_each_step = longest == 0
         if ended or (longest is not None and self.steps >= max(longest, UNENDING_STEPS)):
             self.log_change = self._moved()
@@ -55,7 +55,7 @@ class AdaptiveCost:
         if self.budget is None:
             return self.log_change
         config = self.config
-        # Capped, as one bad episode can hold hundreds. By length, so short ones move it no faster.
+        # One bad episode can hold hundreds of violations, so the excess is capped.
         excess = min((self.violations - self.budget) / max(self.budget, 1), 1)
         lowest, highest = (math.log(bound / config.initial) for bound in (config.lowest, config.highest))
         return min(max(self.log_change + config.rate * self.steps * excess, lowest), highest)

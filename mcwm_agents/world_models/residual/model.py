@@ -30,7 +30,7 @@ _Rows = tuple[Tensor, Tensor, Tensor]
 
 
 class _Gaps(NamedTuple):
-    """What the simulator gets wrong on some rows."""
+    """The inputs of some rows, with the simulator model's errors on them."""
 
     x: Tensor
     state: Tensor

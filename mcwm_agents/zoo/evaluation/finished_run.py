@@ -11,7 +11,8 @@ from mcwm_agents.zoo.evaluation.video import film
 from mcwm_agents.zoo.run import records
 from mcwm_agents.zoo.run.build import load_policy
 from mcwm_agents.zoo.run.config import read_run_config
-from mcwm_agents.zoo.run.environments import limited_threads, make_target
+from mcwm_agents.zoo.run.environments import make_target
+from mcwm_agents.zoo.run.hardware import limited_threads
 
 
 class FinishedRun:

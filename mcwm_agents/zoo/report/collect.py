@@ -49,7 +49,7 @@ class Record:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The config, less what an older record of the same run would lack."""
+        """The config without the later settings that are at their defaults, which an older record lacks."""
         return without(self.config, self.get("provenance.later_defaults", ()))
 
     def results_version(self, part: str) -> str:
@@ -119,7 +119,7 @@ def _entry(text: str) -> dict[str, Any]:
 
 
 def find_studies(root: Path, found: Sequence[Record], only: Sequence[str] = ()) -> list[Study]:
-    """Without a manifest, the records themselves make one study."""
+    """Group the records by manifest. Without a manifest, they all make one study."""
     manifests: dict[str, Manifest] = {}
     for path in sorted(root.rglob(f"*{SUFFIX}")):
         # The folders of several shards each hold one.

@@ -1,4 +1,4 @@
-"""What would make a table a comparison of unlike things. Each fault is named, with the records it is in."""
+"""Checks that the records in a study are comparable, and names each difference with its records."""
 
 import json
 import math
@@ -62,7 +62,7 @@ def _input_faults(study: Study) -> Iterator[str]:
 
 
 def _outdated(study: Study) -> list[str]:
-    """Records that agree with each other, and not with the study as it was last planned."""
+    """Find records that agree with each other, but not with the study as it was last planned."""
     return [
         f"input drift: in {record.folder}, {reason}. Run the study again"
         for group in study.manifest.groups
@@ -72,7 +72,7 @@ def _outdated(study: Study) -> list[str]:
 
 
 def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
-    """What a reader should know, and is no reason to refuse."""
+    """Return the notes that a reader needs, but that do not stop the report."""
     used = _used(studies)
     notes = []
     for count, text in (

@@ -12,13 +12,14 @@ from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.zoo.algorithms import algorithm_class, base_algorithm
 from mcwm_agents.zoo.run.agent_trainer import AgentTrainer
 from mcwm_agents.zoo.run.config import RunConfig
-from mcwm_agents.zoo.run.environments import RunEnvs, check_device
+from mcwm_agents.zoo.run.environments import RunEnvs
+from mcwm_agents.zoo.run.hardware import check_device
 from mcwm_agents.zoo.run.sb3_trainer import SB3Trainer
 from mcwm_agents.zoo.run.trainer import Trainer
 
 
 def build_trainer(config: RunConfig) -> Trainer:
-    """The caller closes its `envs`."""
+    """Open the run's envs and build its algorithm. The caller closes the trainer's `envs`."""
     cls = algorithm_class(config.algo)
     check_device(config.device)
     envs = RunEnvs(config)

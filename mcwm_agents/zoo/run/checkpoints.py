@@ -84,7 +84,7 @@ class Checkpoints(BaseCallback):
         )
 
     def between_simulator_episodes(self) -> None:
-        """Until the first target step a signal never waits, since simulator steps can be taken again."""
+        """Save if that is due. A signal need not wait here, as simulator steps can be repeated."""
         if self._overdue:
             self.save()
 
@@ -136,7 +136,7 @@ class Checkpoints(BaseCallback):
 
     def _adopt(self, state: dict[str, Any]) -> str | None:
         self._spent, self._pending_logs = state["spent"], state["logs"]
-        # A checkpoint that names no results version has the first.
+        # A checkpoint that records no results version has version 1.
         first = {"results_version": FIRST_VERSIONS}
         self.provenance, changed = continued(first | state["provenance"], self.provenance)
         reason = f"{' and '.join(changed)} changed" if changed else None

@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
 RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
 DATA_KEYS = ("sim_data", "target_data")
-# NumPy's global generator, which stock SB3 seeds, takes no more.
+# SB3's own algorithms seed NumPy's global generator, which takes no larger seed.
 Seed = Annotated[Natural, Field(lt=2**32)]
 
 
@@ -116,7 +116,7 @@ def _migrated(values: dict[str, Any], source: str) -> dict[str, Any]:
 
 
 def _with_scaling_reopened(values: dict[str, Any], args: Namespace) -> dict[str, Any]:
-    """What "auto" chose for a run's own task does not hold for another that borrows its config."""
+    """Set `scaling` back to "auto" when a run's config is reused for another task."""
     env_kwargs = values.get("env_kwargs") or {}
     same_task = args.env in (None, values.get("env")) and env_kwargs == merge(
         env_kwargs, parse_pairs(args.env_kwargs, "--env-kwargs")
@@ -166,7 +166,7 @@ def _packaged(algo: Any) -> dict[str, Any]:
 
 
 def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) -> None:
-    """A misspelt section would otherwise be skipped without a word."""
+    """Refuse a section with an unknown name, which would otherwise be skipped silently."""
     known = {"default", "quick", env, *gym.registry}
     for name, section in sections.items():
         if not isinstance(section, Mapping | None):

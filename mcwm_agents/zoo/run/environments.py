@@ -1,18 +1,15 @@
-"""What a run takes place in: its environments, its device and its threads."""
+"""Opens a run's envs, and notes the user's files that went into them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
-import torch
 from stable_baselines3.common.vec_env import DummyVecEnv
-from threadpoolctl import threadpool_limits
 
-from mcwm_agents.errors import InputError, one_line
+from mcwm_agents.errors import InputError
 from mcwm_agents.interaction import twins, wrappers
 from mcwm_agents.interaction.envs import is_task_id, make_env, make_simulator
 from mcwm_agents.registry import constructor_parameters
@@ -27,7 +24,7 @@ def make_target(config: RunConfig, **kwargs: object) -> gym.Env:
 
 
 class RunEnvs:
-    """A run's envs, each opened on first use, with the user's files that went into them."""
+    """Each env is opened when it is first used, and all are closed together."""
 
     def __init__(self, config: RunConfig) -> None:
         self._config, self._opened = config, ExitStack()
@@ -43,7 +40,7 @@ class RunEnvs:
 
     @cached_property
     def simulator(self) -> gym.Env | None:
-        """From `--sim-env`, or else from the target's own id and arguments, if those give one."""
+        """The env of `--sim-env`, or else the simulator that the target's id and arguments give, if any."""
         config = self._config
         if config.sim_env is not None:
             name, kwargs = config.sim_env, config.sim_env_kwargs
@@ -87,30 +84,10 @@ class RunEnvs:
 
 
 def _modules(env_id: str, env: gym.Env) -> Iterator[str]:
-    """Those that register the env, make it, and define its classes."""
+    """Name the modules that register the env, make it, and define its classes."""
     if ":" in env_id:
         yield env_id.partition(":")[0]
     if entry_point := env.unwrapped.spec and env.unwrapped.spec.entry_point:
         factory = getattr(entry_point, "func", entry_point)
         yield factory.partition(":")[0] if isinstance(factory, str) else factory.__module__
     yield from (owner.__module__ for layer in wrappers.layers(env) for owner in type(layer).__mro__)
-
-
-def check_device(name: str) -> None:
-    """SB3 falls back on the CPU without a word."""
-    if name != "auto":
-        try:
-            torch.zeros(1, device=name).item()
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise InputError(f"cannot use device {name!r}: {one_line(error, 120)}") from error
-
-
-@contextmanager
-def limited_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count):
-            yield
-    finally:
-        torch.set_num_threads(before)

@@ -26,7 +26,7 @@ def default_folders(config: RunConfig, root: Path) -> Iterator[Path]:
 
 
 def is_unused(folder: Path) -> bool:
-    """A process that was killed before it wrote a whole file leaves no run."""
+    """Whether the folder holds no run. A lock or a half-written file does not count as one."""
     if not folder.is_dir():
         return not folder.exists()
     return all(path.name == LOCK or path.match(PARTIAL_FILES) for path in folder.iterdir())
@@ -34,7 +34,7 @@ def is_unused(folder: Path) -> bool:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
-    """The system lets the lock go when its process dies, however that happens."""
+    """Lock the folder against other processes. The system frees the lock if this one dies."""
     folder.mkdir(parents=True, exist_ok=True)
     with _held(folder / LOCK):
         for leftover in folder.glob(PARTIAL_FILES):
@@ -76,7 +76,7 @@ def claimed(config: RunConfig, run_dir: Path | None, root: Path) -> Iterator[Pat
 
 
 def tidy(folder: Path) -> None:
-    """Once the summary is there, nobody will train in the folder again."""
+    """Remove the checkpoint and the lock of a finished run."""
     for name in (records.CHECKPOINT, records.UNFINISHED_MODEL, LOCK):
         # Windows cannot remove a lock that is held.
         with suppress(PermissionError):

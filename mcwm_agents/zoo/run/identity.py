@@ -19,7 +19,7 @@ FIRST_VERSIONS = {"agent": 1, "task": 1}
 
 
 def identity(settings: Mapping[str, Any], versions: Mapping[str, Any]) -> str:
-    """`settings` is a run's config without its later defaults."""
+    """Hash what identifies a cell. `settings` is a run's config without its `later_defaults`."""
     values = {name: value for name, value in settings.items() if name not in NOT_IDENTITY}
     raised = {name: version for name, version in versions.items() if version != 1}
     return records.digest(values | ({"results_version": raised} if raised else {}))
@@ -46,12 +46,12 @@ def _first_settings() -> dict[str, list[str]]:
 
 
 def without(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Less the values with these dotted names, and the sections that this empties."""
-    kept = dict(values)
+    """Return `values` without these dotted names, and without any section that is then empty."""
+    left = dict(values)
     for name in names:
         section, dot, rest = name.partition(".")
-        if dot and isinstance(kept.get(section), Mapping) and (inner := without(kept[section], [rest])):
-            kept[section] = inner
-        elif not dot or isinstance(kept.get(section), Mapping):
-            kept.pop(section, None)
-    return kept
+        if dot and isinstance(left.get(section), Mapping) and (inner := without(left[section], [rest])):
+            left[section] = inner
+        elif not dot or isinstance(left.get(section), Mapping):
+            left.pop(section, None)
+    return left

@@ -15,7 +15,7 @@ FILE = "origin.json"
 
 
 def write(run_folder: Path, files: Iterable[Path]) -> None:
-    """A run that reads none of the user's files needs no such record."""
+    """Record the working folder and the user's files, if the run reads any."""
     if relative := sorted({_relative(path, Path.cwd()) for path in files}):
         folders = [_relative(Path.cwd(), run_folder.resolve()), str(Path.cwd())]
         record = {"format_version": FORMAT_VERSION, "folders": folders, "files": relative}

@@ -22,7 +22,7 @@ PACKAGES = ("mcwm_agents", "mcwm_envs")
 
 
 def fingerprint(root: Path) -> str:
-    """Of all the source. It says which code made a record, and decides nothing: results versions do."""
+    """Hash all the source. This is only recorded: results versions decide which runs are comparable."""
     digest = hashlib.sha256()
     paths = (path for package in PACKAGES for path in (root / package).rglob("*.py"))
     for name in sorted(path.relative_to(root).as_posix() for path in paths):
@@ -35,7 +35,7 @@ CODE_FINGERPRINT = fingerprint(Path(__file__).parents[3])
 
 
 def results_versions(trainer: Trainer) -> dict[str, int]:
-    """An algorithm or an env that declares none has version 1."""
+    """Return the versions of the agent and the envs. One that declares none has version 1."""
     config = trainer.config
     owners = {"agent": trainer.model, "task": trainer.envs.target.unwrapped}
     versions = {name: getattr(owner, "results_version", 1) for name, owner in owners.items()}

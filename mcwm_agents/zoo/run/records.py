@@ -33,17 +33,17 @@ def digest(value: Any) -> str:
 
 
 def checksum(summary: Mapping[str, Any]) -> str:
-    """Shows up an edit or a damaged copy. It is no signature."""
+    """Hash a summary, so that an edit or a damaged copy shows. This does not protect against forgery."""
     return digest({name: value for name, value in summary.items() if name not in UNSEALED})
 
 
 def config_checksum(config: Mapping[str, Any]) -> str:
-    """How often a run was saved has no bearing on its result."""
+    """Hash a config, apart from how often the run was saved, which cannot change its result."""
     return digest({name: value for name, value in config.items() if name != "checkpoint_seconds"})
 
 
 def _curves_checksum(path: Path) -> str:
-    """Lets two runs' whole curves be compared from their summaries."""
+    """Hash the logged curves, so that two runs can be compared from their summaries alone."""
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
     return digest(
         [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]

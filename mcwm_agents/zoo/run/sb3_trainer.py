@@ -40,14 +40,14 @@ class SB3Trainer(Trainer):
         self._class, self.envs = cls, envs
         refuse_unused(config, cls)
         settings = parse_settings(cls, config.hyperparams)
-        # A user's own class is known by its source, so all its settings count.
+        # A user's class has no recorded defaults, so all its settings identify its cell.
         self.defaults = (
             parse_settings(cls, {}) if config.algo in ALGORITHMS else ProtocolConfig()
         ).model_dump()
         arguments = constructor_arguments(cls, settings, config.n_timesteps)
         check_protocol(config, settings, arguments.get("train_freq", 1))
         _check_env(envs.target, config.algo, arguments)
-        # A setting of the same name stands.
+        # A hyperparameter with the name of an input takes precedence over it.
         self._inputs = {k: v for k, v in envs.inputs_for(cls).items() if config.hyperparams.get(k) is None}
         wanted = constructor_parameters(cls).get("sim_env")
         if wanted and wanted.default is wanted.empty and "sim_env" not in self._inputs:
@@ -152,7 +152,7 @@ class _Counted(gym.Wrapper):
         return self.env.step(action)
 
     def __getattr__(self, name: str) -> Any:
-        # The algorithm asked for the simulator itself.
+        # The algorithm expects the simulator itself, so its attributes are passed through.
         return getattr(object.__getattribute__(self, "env"), name)
 
 

@@ -18,7 +18,8 @@ from mcwm_agents.zoo.run import console, folders, origin, records
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
 from mcwm_agents.zoo.run.config import RunConfig, differences, read_run_config
-from mcwm_agents.zoo.run.environments import limited_threads, make_target
+from mcwm_agents.zoo.run.environments import make_target
+from mcwm_agents.zoo.run.hardware import limited_threads
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths, peak_memory_mb
 from mcwm_agents.zoo.run.trainer import Trainer
 from mcwm_agents.zoo.run.writers import Events, MetricsFile, Milestones
@@ -60,7 +61,7 @@ def train_run(
 
 
 def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> RunConfig:
-    """`config`, with what was chosen when the run began for each setting that `asked` leaves open."""
+    """Return `config` with the values that the stored run chose for any that `asked` leaves open."""
     was, given, hyperparams = (
         dict(leaves(stored.hyperparams)),
         dict(leaves(asked.hyperparams)),
@@ -153,14 +154,14 @@ def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
             if _comes_from_an_env(error) and trainer.simulator_progress() is None:
                 checkpoints.save()
             if isinstance(error, TrainingError) or checkpoints.saved_step != trainer.model.num_timesteps:
-                # It may not be fit to go on from, but its replay has the real steps since the checkpoint.
+                # The agent may be broken, but its replay holds the real steps since the checkpoint.
                 trainer.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
         raise
     checkpoints.save()
 
 
 def _comes_from_an_env(error: Exception) -> bool:
-    """If so, the agent is sound, and the run can go on from its very last step."""
+    """Whether an env raised it. The agent is then intact, and can go on from its last step."""
     owners = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
     return isinstance(error, EnvOutputError) or any(isinstance(owner, gym.Env) for owner in owners)
 

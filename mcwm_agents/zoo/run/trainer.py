@@ -21,7 +21,7 @@ from mcwm_agents.zoo.run.environments import RunEnvs
 
 
 class Trainer(ABC):
-    """The defaults suit an algorithm with no simulator phase, no long fits and no exact resume."""
+    """Runs one algorithm. By default it has no simulator phase, no long fits and no exact resume."""
 
     # With every setting spelt out.
     config: RunConfig
@@ -89,7 +89,7 @@ def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int)
 def resolved_settings(settings: ProtocolConfig, env: gym.Env) -> dict[str, Any]:
     values = settings.model_dump(mode="json")
     if values["validation"] and values["validation"]["max_steps"] is None and time_limit(env):
-        # It does nothing in such an env. This is the value that stored cells are identified by.
+        # The limit has no effect in such an env, but stored cells are identified by this value.
         values["validation"]["max_steps"] = MAX_TEST_STEPS
     return values
 

@@ -24,7 +24,7 @@ GRACE = 120
 
 
 class _StopSign:
-    """An actor that the nodes look at, since a cancelled task would return nothing."""
+    """A Ray actor that tells the nodes to stop. Cancelling a task would lose its checkpoint."""
 
     raised = False
 

@@ -64,7 +64,7 @@ class StudyFile(Section):
     @field_validator("methods", "tasks", mode="before")
     @classmethod
     def _by_name(cls, value: Any, info: Any) -> Any:
-        """A list names each after itself, and a name alone stands for its algorithm or env."""
+        """Expand the short forms: a list of names, or a name in place of an entry's settings."""
         section, key = (Method, "algo") if info.field_name == "methods" else (Task, "env")
         if isinstance(value, list) and all(isinstance(name, str) for name in value):
             value = dict.fromkeys(_distinct(value))

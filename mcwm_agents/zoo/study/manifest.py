@@ -39,7 +39,7 @@ class Group(Section):
 
     @classmethod
     def of(cls, method: str, task: str, config: RunConfig, **fields: Any) -> Self:
-        """The folder goes by the settings and not the names, so that studies share their common runs."""
+        """Build a group whose folder depends on its settings and not its names, so studies can share runs."""
         group = cls(method=method, task=task, folder="", config=config.model_dump(mode="json"), **fields)
         digest = identity(group.settings, group.results_version)
         return group.model_copy(update={"folder": f"{slug(config.env)}/{slug(config.algo)}-{digest[:10]}"})
@@ -84,11 +84,11 @@ class Manifest(Section):
     contrast: Direction = "reference minus method"
 
     def cells(self) -> Iterator[Cell]:
-        """Seed by seed, so that a study stopped early is balanced."""
+        """List the cells seed by seed, so that a study that is stopped early is balanced."""
         return (Cell(group, seed) for seed in self.seeds for group in self.groups)
 
     def store(self, out: Path) -> None:
-        """A seed that has been begun stays in the study, even if this command left it out."""
+        """Write the manifest. A seed that has been begun stays in it, even if this command left it out."""
         # The digest keeps apart names that differ only in what a file name cannot hold.
         stem = (
             self.name

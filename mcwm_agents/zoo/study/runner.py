@@ -22,7 +22,7 @@ from mcwm_agents.zoo.study.process import Executor
 
 
 def own_cells(manifest: Manifest, shard: tuple[int, int] = (0, 1)) -> list[Cell]:
-    """Shard n of n is shard 0, so an array may count from 0 or from 1."""
+    """Return this shard's cells. Shard n of n is shard 0, so a job array may count from 0 or 1."""
     index, count = shard
     return [cell for cell in manifest.cells() if not cell.group.borrowed][index % count :: count]
 
@@ -48,7 +48,7 @@ def staleness(cell: Cell, out: Path) -> str | None:
 
 
 def _set_aside(cell: Cell, out: Path) -> None:
-    """Real steps may have gone into it, so it is moved and not deleted."""
+    """Move a stale cell's folder away. It is not deleted, since real steps may have gone into it."""
     places = (out / SUPERSEDED / f"{cell.folder}.{number}" for number in itertools.count(1))
     place = next(place for place in places if not place.exists())
     place.parent.mkdir(parents=True, exist_ok=True)
@@ -138,7 +138,7 @@ class _Clock:
         self._worked = 0.0
 
     def _share(self, cell: Cell) -> float:
-        """Of the steps that have updates. The initial ones take next to no time."""
+        """Return the finished share of the cell's steps that have updates. The others take little time."""
         config = cell.group.config
         settings = config["hyperparams"]
         pretrains = "sim_random_steps" in settings and not settings["pretrained"]

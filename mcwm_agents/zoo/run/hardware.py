@@ -1,0 +1,30 @@
+"""The device and the threads that a run uses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the thread limit reaches it)
+import torch
+from threadpoolctl import threadpool_limits
+
+from mcwm_agents.errors import InputError, one_line
+
+
+def check_device(name: str) -> None:
+    """Refuse a device that does not work. SB3 would silently use the CPU instead."""
+    if name != "auto":
+        try:
+            torch.zeros(1, device=name).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise InputError(f"cannot use device {name!r}: {one_line(error, 120)}") from error
+
+
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        torch.set_num_threads(before)
