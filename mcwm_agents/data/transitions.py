@@ -35,9 +35,11 @@ class Transitions:
         dtype: torch.dtype = torch.float32,
     ) -> Self:
         """Rows of weight 1 from arrays. A flag left out is 0."""
-        zeros = torch.zeros(len(obs))
-        columns = (obs, action, reward, next_obs, terminated, violation, zeros + 1)
-        return cls(*(torch.as_tensor(zeros if c is None else c, dtype=dtype, device=device) for c in columns))
+        flags = (torch.zeros(len(obs)) if flag is None else flag for flag in (terminated, violation))
+        columns = (
+            torch.as_tensor(c, dtype=dtype, device=device) for c in (obs, action, reward, next_obs, *flags)
+        )
+        return cls(*columns, torch.ones(len(obs), dtype=dtype, device=device))  # type: ignore[call-arg]
 
     @classmethod
     def join(cls, *parts: Self) -> Self:

@@ -12,23 +12,22 @@ from mcwm_agents.sac.config import SACConfig, entropy_setting
 from mcwm_agents.sac.networks import Actor, Critics
 
 
-class RewardScale(nn.Module):
+class RewardScale:
     """Divides rewards by their running standard deviation, and never shifts them."""
 
-    variance: Tensor
+    state_keys = ("variance",)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("variance", torch.ones((), dtype=torch.float64))
+    def __init__(self, device: torch.device | str = "cpu") -> None:
+        self.variance = nn.Parameter(torch.ones((), dtype=torch.float64, device=device), requires_grad=False)
 
     def second_moment(self, reward: Tensor) -> Tensor:
         return reward.var()
 
-    def forward(self, reward: Tensor, rate: float) -> Tensor:
-        moment = self.second_moment(reward).double()
+    def __call__(self, reward: Tensor, rate: float) -> Tensor:
+        moment, variance = self.second_moment(reward).double(), self.variance
         # A constant reward would drive the scale to zero and the values to infinity.
-        self.variance.add_(torch.where(moment > CONSTANT_BELOW**2, rate * (moment - self.variance), 0.0))
-        return reward / self.variance.sqrt()
+        variance.add_((moment - variance).mul_(rate).where(moment > CONSTANT_BELOW**2, 0.0))
+        return reward / variance.sqrt()
 
 
 class Learner:
@@ -51,7 +50,7 @@ class Learner:
         self.config, self.generator = config, generator
         self.updates = 0
         self.log_alpha = nn.Parameter(actor.bounds.centre.new_zeros(()))
-        self.reward_scale = self.scale_class().to(self.log_alpha.device)
+        self.reward_scale = self.scale_class(self.log_alpha.device)
         self.reset_alpha()
 
         rate = config.learning_rate(1.0) if callable(config.learning_rate) else config.learning_rate
@@ -87,13 +86,15 @@ class Learner:
         """mean(w·(Q_j − y)²) + λ_ens·mean(Std_j Q_j)."""
         q = self.critics(batch.obs, self.actor.bounds.to_unit(batch.action))
         error = (batch.weight * (q - target).square()).mean()
-        return error + self.config.learner.critic_spread_penalty * q.std(0).mean()
+        penalty = self.config.learner.critic_spread_penalty
+        return error + penalty * q.std(0).mean() if penalty else error
 
     def actor_loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
         """mean(α·log π − (mean_j Q − β·Std_j Q)) + λ_bc·MSE(a, stored a), and the policy's entropy."""
         action, log_prob = self.actor(batch.obs, self.generator)
         q = self.critics(batch.obs, action, frozen=True)
-        value = q.mean(0) - self.config.learner.actor_pessimism * q.std(0)
+        pessimism = self.config.learner.actor_pessimism
+        value = q.mean(0) - pessimism * q.std(0) if pessimism else q.mean(0)
         cloning = (action - self.actor.bounds.to_unit(batch.action)).square().mean()
         loss = (self.alpha * log_prob - value).mean() + self.config.learner.cloning_weight * cloning
         return loss, -log_prob.detach().mean()

@@ -56,6 +56,11 @@ class EnsembleSACPolicy(BasePolicy):
         if isinstance(self.actor.observe, RunningStandardiser):
             self.actor.observe.add(obs)
 
+    def set_training_mode(self, mode: bool) -> None:
+        # SB3 calls this before every step, and it walks all the modules.
+        if mode != self.training:
+            super().set_training_mode(mode)
+
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict(obs, deterministic)
 
