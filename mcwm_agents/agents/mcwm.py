@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.rollouts import ModelBasedConfig, ModelRollouts
 from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT, FixedInput
@@ -230,7 +231,8 @@ class MCWM(EnsembleSAC):
 
     def _check_inputs(self) -> None:
         config, router, record = self.config, self._router, self._fit_record
-        router.check(config.route)
+        router.require_code()
+        router.check_route(config.route)
         self._rollouts.check(self._target.rules)
         if router.selected:
             if config.route not in ("auto", router.selected):
@@ -252,12 +254,16 @@ class MCWM(EnsembleSAC):
         rows = max(2 * self._progress.initial_rows, min(config.refit.max_rows, self.buffer_size))
         router.candidates["residual"].check_size(rows)
 
+    def _settings_changed(self, old: AgentConfig) -> None:
+        super()._settings_changed(old)
+        self._router.check_route(self.config.route)
+
     def _spent_settings(self) -> tuple[str, ...]:
         return self._rollouts.spent_settings("sim_steps", *RESIDUAL_FIRST_FIT)
 
     def _begin_target(self) -> None:
         super()._begin_target()
-        self._router.check("auto")
+        self._router.require_code()
         record, sim_model = self._fit_record, self._sim_model
         record.has_sim_model |= bool(self._router.selected)
         record.replay_weights = None

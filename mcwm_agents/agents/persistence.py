@@ -54,10 +54,9 @@ def save(agent: "BaseAgent", path: archive.Location, exclude: set[str]) -> None:
     arguments |= {"root_seed": agent._streams.root_seed, "stats_window_size": agent._stats_window_size}
     if isinstance(agent.sim_env, str):
         arguments["sim_env"] = agent.sim_env
-    config, left_out = agent.config.model_dump(), missing_code(agent)
+    config, left_out = agent.config.model_dump(mode="json", exclude={"learning_rate"}), missing_code(agent)
     code: dict[str, Any] = {"action_noise": agent.action_noise, "rules": agent.rules}
-    if callable(config["learning_rate"]):
-        code["learning_rate"] = config.pop("learning_rate")
+    (code if callable(agent.learning_rate) else config)["learning_rate"] = agent.learning_rate
     if agent.policy_class is not agent.policy_aliases["MlpPolicy"]:
         code["policy"] = agent.policy_class
     arguments |= {name: value for name, value in code.items() if value is not None and is_data(value)}
@@ -229,7 +228,7 @@ def _restore(agent: "BaseAgent", file: ModelFile, objects: Mapping[str, Any]) ->
     for name in objects.keys() & {*file.pickles, *file.user_values, *file.user_components}:
         setattr(agent, name, objects[name])
     for name, state in file.user_components.items():
-        if name not in vars(agent):
+        if name not in vars(agent) or (getattr(agent, name) is None and isinstance(state, dict)):
             raise InputError(
                 f"the file has weights for {name!r}, which this agent lacks: load it with the class that "
                 "saved it, or pass one in custom_objects"

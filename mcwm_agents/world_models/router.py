@@ -54,11 +54,13 @@ class Router:
         self.risks: dict[str, float] = {}
         self.rounds: list[dict[str, Any]] = []
 
-    def check(self, route: str) -> None:
+    def require_code(self) -> None:
         if absent := [name for name, model in self.candidates.items() if isinstance(model, AbsentCandidate)]:
             raise InputError(
                 f"this agent was saved with the candidates {absent}: pass `candidates` to `load`"
             )
+
+    def check_route(self, route: str) -> None:
         if route not in ("auto", *self.candidates):
             raise InputError(unknown("route", route, ("auto", *self.candidates)))
 

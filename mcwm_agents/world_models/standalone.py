@@ -84,7 +84,7 @@ class RoutedWorldModel:
         candidates = routed_candidates(sim_model, config.residual, {"direct": direct}, self._candidates, spec)
         period = config.refit.holdout_every
         router = Router(candidates, RandomSplitter(config.split, period, spec.streams["split"]), spec)
-        router.check(config.route)
+        router.check_route(config.route)
         router.candidates["residual"].check_size(len(target))
         sim_model.fit_simulator(units.rows_in(simulated), period, spec.timer)
         router.route(units.rows_in(target), 0, config.route)

@@ -143,3 +143,9 @@ def test_load_refuses_what_comes_too_late(make, changes):
 def test_the_world_model_refuses_an_agents_settings():
     with pytest.raises(InputError, match=r"does not use refit\.every"):
         RoutedWorldModel(refit={"every": 5})
+
+
+@pytest.mark.parametrize("make", [tiny_mcwm, tiny_plus])
+def test_load_refuses_a_misspelt_route_at_once(make):
+    with pytest.raises(InputError, match="did you mean 'direct'"):
+        make.cls.load(saved(make()), route="dircet")

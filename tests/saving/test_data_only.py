@@ -162,7 +162,7 @@ class Counting(EnsembleSAC):
 
     def _setup_model(self):
         super()._setup_model()
-        self._head = torch.nn.Linear(1, 1)
+        self._head, self._late = torch.nn.Linear(1, 1), None
 
     def _after_step(self):
         self.seen += 1
@@ -178,6 +178,9 @@ def test_what_a_subclass_or_a_user_adds_is_saved_if_it_is_data_and_announced_if_
     assert same(loaded._head.state_dict(), model._head.state_dict()) and not hasattr(loaded, "secret")
     with pytest.raises(InputError, match="'_head', which this agent lacks"):
         EnsembleSAC.load(file)
+    model._late = torch.nn.Linear(1, 1)
+    with pytest.raises(InputError, match="'_late', which this agent lacks"):
+        Counting.load(saved(model, exclude=["lock"]))
     given = EnsembleSAC.load(file, custom_objects={"_head": torch.nn.Linear(1, 1), "seen": 5})
     assert same(given._head.state_dict(), model._head.state_dict()) and given.seen == 5
 

@@ -168,3 +168,10 @@ def test_the_wrong_file_is_refused_by_name():
     ):
         with pytest.raises(InputError, match=message):
             MCWM.load(file)
+
+
+def test_sb3s_set_parameters_reads_the_file(tmp_path):
+    trained, other = tiny_sac().learn(80), tiny_sac(seed=1)
+    trained.save(tmp_path / "agent")
+    other.set_parameters(tmp_path / "agent")
+    assert actions(other) == actions(trained)

@@ -7,6 +7,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import update_learning_rate
 from torch.optim import Optimizer
 
+from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.agents.mcwm_plus.guard import Guard
@@ -168,7 +169,8 @@ class MCWMPlus(EnsembleSAC):
 
     def _check_inputs(self) -> None:
         config, progress = self.config, self._progress
-        self._world.router.check(config.route)
+        self._world.router.require_code()
+        self._world.router.check_route(config.route)
         self._target.rules._check_termination(config.termination)
         initial = "the rows of target_data" if progress.logged_rows else "initial_steps"
         config.refit.require_holdout(initial, progress.initial_rows)
@@ -177,6 +179,10 @@ class MCWMPlus(EnsembleSAC):
         if not self._world.router.selected:
             self._world.router.candidates["residual"].check_size(min(config.refit.max_rows, self.buffer_size))
         super()._check_inputs()
+
+    def _settings_changed(self, old: AgentConfig) -> None:
+        super()._settings_changed(old)
+        self._world.router.check_route(self.config.route)
 
     def _spent_settings(self) -> tuple[str, ...]:
         return (
