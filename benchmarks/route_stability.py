@@ -8,6 +8,8 @@ The run's simulator model is reused, since fitting it takes most of the time.
 import sys
 from pathlib import Path
 
+from stable_baselines3.common.logger import Logger
+
 from mcwm_agents import MCWM
 from mcwm_agents.interaction.episodes import collect_random
 from mcwm_agents.zoo.run import records
@@ -24,6 +26,7 @@ def main(folder: Path, datasets: int = 5) -> None:
         steps = range(agent.config.initial_steps)
         agent.replay_buffer.add_rows(collect_random(env, steps, seed, agent.device, agent.policy.units.dtype))
         agent.replay_buffer.current_rows = len(steps)
+        agent.set_logger(Logger(None, []))
         agent._route()
         route = agent.diagnostics()["route"]
         print(f"dataset {seed}: {describe_route(route)}, RMSE ratio {route['rmse_ratio']:.1f}", flush=True)
