@@ -10,6 +10,7 @@ from mcwm_agents.schema import merge
 from mcwm_agents.zoo.run import records
 from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.study.manifest import Cell, Group, Manifest
+from mcwm_agents.zoo.yaml_io import dump_yaml
 
 STEPS = 50_000
 SETTINGS = MCWMConfig().model_dump(mode="json")
@@ -67,7 +68,7 @@ def facts(mean: float, violations: float | None = 1.0, **changes: Any) -> dict[s
 def write(out: Path, study: Manifest, outcome: Callable[[Cell], dict[str, Any] | None]) -> None:
     """A cell whose outcome is None is left missing."""
     study.store(out)
-    texts = {group.folder: Cell(group, 0).config.to_yaml() for group in study.groups}
+    texts = {group.folder: dump_yaml(group.config | {"seed": 0}) for group in study.groups}
     for cell in study.cells():
         if (found := outcome(cell)) is not None:
             config = cell.group.config | {"seed": cell.seed}

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 
-def hardware() -> str:
+def hardware(device: str) -> str:
+    if device != "cpu":
+        return f"{torch.cuda.get_device_name(device)}; torch {torch.__version__}"
     name = torch.cpu.get_capabilities().get("cpu_name", "unknown CPU")
     bfloat16 = "with" if torch.cpu._is_avx512_bf16_supported() else "without"
     instructions = torch.backends.cpu.get_cpu_capability()
@@ -25,6 +27,14 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int, calls: int
             seconds[name].append((time.perf_counter() - start) / calls)
     # The first round compiles and allocates.
     return {name: np.array(times[1:]) for name, times in seconds.items()}
+
+
+def ratio(seconds: Mapping[str, np.ndarray], over: str, under: str) -> str:
+    """The median over the rounds and its quartiles, or nothing if either did not race."""
+    if over == under or not {over, under} <= seconds.keys():
+        return ""
+    low, median, high = np.quantile(seconds[over] / seconds[under], (0.25, 0.5, 0.75))
+    return f"{median:.2f} ({low:.2f}–{high:.2f})"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

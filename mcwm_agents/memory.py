@@ -57,8 +57,6 @@ def require_networks(settings: dict[str, Any], obs_size: int, action_size: int) 
     """Checks every network in the settings of an agent or a world model, before any is built."""
     for name, hidden, members, batch_size in _networks(settings):
         require_network(name, (2 * obs_size + action_size, *hidden, 2 * obs_size), members, batch_size)
-    if confidence := settings.get("confidence"):
-        require_bytes("confidence.steps × batch_size", 8 * confidence["steps"] * confidence["batch_size"])
     if imagination := settings.get("imagination"):
         rows = imagination["rows"] * imagination.get("rounds", 1)
         require_memory(f"imagining {rows:,} rows", rows, obs_size, action_size)
@@ -73,5 +71,5 @@ def _networks(settings: dict[str, Any]) -> Iterator[tuple[str, Sequence[int], in
     for name, section in settings.items():
         for key, hidden in section.items() if isinstance(section, dict) else ():
             if key.endswith("hidden"):
-                batch_size = section.get("batch_size") or settings["batch_size"]
+                batch_size = section.get("batch_size") or section.get("rows") or settings["batch_size"]
                 yield f"{name}.{key}", hidden, section.get("members", 1), batch_size

@@ -35,5 +35,10 @@ class Streams:
             self[name].set_state(generator_state.cpu())
 
 
+def to_device(drawn: Tensor, device: torch.device | str) -> Tensor:
+    """Move a draw from the CPU, without waiting for the work that the device has been given."""
+    return drawn.to(device, non_blocking=True)
+
+
 def noise_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randn(tensor.shape, generator=generator).to(tensor.device)
+    return to_device(torch.randn(tensor.shape, generator=generator), tensor.device)

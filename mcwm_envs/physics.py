@@ -1,5 +1,6 @@
 """Builds a stock body's MuJoCo model with a shift in it."""
 
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -97,16 +98,21 @@ def _clearance(model: mujoco.MjModel) -> float:
     return float(lowest[model.geom_bodyid >= TORSO_ID].min())
 
 
+# MuJoCo has one warning handler for the whole process.
+_HANDLER_LOCK = threading.RLock()
+
+
 @contextmanager
 def without_total_mass_warning() -> Iterator[None]:
     """Gymnasium's HalfCheetah XML makes MuJoCo print a deprecation and write a log file at every load."""
-    previous = mujoco.get_mju_user_warning()
     messages: list[str] = []
-    mujoco.set_mju_user_warning(messages.append)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)
+    with _HANDLER_LOCK:
+        previous = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(messages.append)
+        try:
+            yield
+        finally:
+            mujoco.set_mju_user_warning(previous)
     for message in messages:
         if "settotalmass" not in message:
             (previous or warnings.warn)(message)

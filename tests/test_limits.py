@@ -57,7 +57,7 @@ REFUSED = {
     f"{TRAIN} -params ensemble.members:1000 ensemble.hidden:[1000,1000]": "ensemble.hidden",
     f"{TRAIN} -params ensemble.batch_size:1e7": "ensemble.hidden with a batch",
     f"{TRAIN} -params residual.reward_hidden:[60000,60000]": "residual.reward_hidden",
-    f"{TRAIN} -params confidence.steps:1e6 confidence.batch_size:1e5": "confidence.steps",
+    f"{TRAIN} -params confidence.rows:1e7": "confidence.hidden with a batch",
     f"{TRAIN} -params imagination.rows:1e7": "imagination.rows",
     f"{TRAIN} -params validation.episodes:1e12": "validation.episodes",
     f"{TRAIN} -params test.episodes:1e12": "test.episodes",

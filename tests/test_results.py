@@ -46,7 +46,7 @@ def test_a_studys_file_plans_the_published_cells_of_each_method_whose_version_st
     for now, then in zip(planned.groups, stored.groups, strict=True):
         assert (now.method, now.task) == (then.method, then.task)
         assert (now.folder == then.folder) == (now.results_version == then.results_version)
-        assert (now.results_version == then.results_version) == (now.method != "mcwm_plus")
+        assert (now.results_version == then.results_version) == (now.method == "sac")
 
 
 @pytest.mark.parametrize(

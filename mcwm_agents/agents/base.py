@@ -31,7 +31,7 @@ from mcwm_agents.interaction.target import Target
 from mcwm_agents.interaction.validation import Validator
 from mcwm_agents.interaction.violations import DEFAULT_KEYS, ViolationLog
 from mcwm_agents.memory import require_networks
-from mcwm_agents.nn.precision import resolve_precision
+from mcwm_agents.nn.precision import require_supported, resolve_precision
 from mcwm_agents.sac.policy import EnsembleSACPolicy
 from mcwm_agents.saving import archive, replay_file
 from mcwm_agents.saving.state import restore
@@ -53,7 +53,8 @@ class BaseAgent(OffPolicyAlgorithm):
     :param tensorboard_log: the folder for TensorBoard's files.
     :param verbose: 1 prints the logs.
     :param seed: of the agent's own random streams and its env.
-    :param device: a torch device, or "auto".
+    :param device: "cpu", "cuda" or "auto".
+    :param cuda_graphs: on a CUDA device, keep the replay there and capture updates and fits in graphs.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": EnsembleSACPolicy}
@@ -72,6 +73,8 @@ class BaseAgent(OffPolicyAlgorithm):
     # The names of the user's code that was missing from the file that this agent came from.
     _left_out: Sequence[str] = ()
     _is_built = False
+    # Like the device, this is not saved.
+    cuda_graphs = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -94,9 +97,11 @@ class BaseAgent(OffPolicyAlgorithm):
         verbose: int = 0,
         seed: int | None = None,
         device: torch.device | str = "auto",
+        cuda_graphs: bool = False,
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
+        require_supported(device)
         settings = by_name(args, settings) | ({} if target_data is None else {"initial_steps": 0})
         action_noise = settings.pop("action_noise", None)
         config = parse_arguments(type(self).__name__, self.config_class, settings)
@@ -122,7 +127,7 @@ class BaseAgent(OffPolicyAlgorithm):
             seed=None if seed is None else int(seed),
             sde_support=False,
         )
-        self.config = config
+        self.config, self.cuda_graphs = config, cuda_graphs
         self._target.recipe = env if is_recipe(env) else None
         if _init_setup_model:
             try:
@@ -137,8 +142,7 @@ class BaseAgent(OffPolicyAlgorithm):
     def _setup_model(self) -> None:
         """Build the components. `load` calls this too, and then restores those in `_components`."""
         config = self.config
-        if config.scaling == "auto":
-            config.assign({"scaling": self._scales_by_default()})
+        self._resolve_auto_settings()
         require_networks(config.model_dump(), *self._sizes)
         self._seed_env()
         self.policy = self._make_policy()
@@ -159,6 +163,11 @@ class BaseAgent(OffPolicyAlgorithm):
             "validator": self._validator,
             "violations": self._violations,
         }
+
+    def _resolve_auto_settings(self) -> None:
+        """Decide those that shape the networks, so that a saved agent keeps them."""
+        if self.config.scaling == "auto":
+            self.config.assign({"scaling": self._scales_by_default()})
 
     def _scales_by_default(self) -> bool:
         """The paper's methods keep to the paper on its own tasks."""
@@ -385,6 +394,7 @@ class BaseAgent(OffPolicyAlgorithm):
         :param trusted: run the code in a file of format 1, in place of passing it again.
         :param kwargs: settings to change, and inputs such as `rules`, `candidates` and `sim_env`.
         """
+        require_supported(device)
         if print_system_info:
             persistence.print_systems(cls, path)
         agent = persistence.load(

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError, naming_step
 from mcwm_agents.interaction.logs import Metrics, log_measured
+from mcwm_agents.nn import graphs
 from mcwm_agents.nn.precision import emulates
 from mcwm_agents.sac.learner import Learner
 from mcwm_agents.sac.networks import Actor, Critics
@@ -44,11 +46,17 @@ class EnsembleSAC(BaseAgent):
     left out keeps its default. `docs/configuration.md` lists the keys.
     """
 
+    results_version = 2
     config_class: ClassVar[type[AgentConfig]] = EnsembleSACConfig
     _learner_class: ClassVar[type[Learner]] = Learner
     # What `pretrained` takes from a file, and the settings that must equal the file's for that.
     _pretrained_components: ClassVar[tuple[str, ...]] = ("learner", "simulator", "simulator_phase")
-    _pretrained_settings: ClassVar[tuple[str, ...]] = ("policy_kwargs.*", "scaling")
+    _pretrained_settings: ClassVar[tuple[str, ...]] = (
+        "policy_kwargs.net_arch.*",
+        "policy_kwargs.n_critics",
+        "policy_kwargs.activation_fn",
+        "scaling",
+    )
 
     _simulator_phase: SimulatorPhase | None = None
 
@@ -71,7 +79,11 @@ class EnsembleSAC(BaseAgent):
     def _scales_by_default(self) -> bool:
         """An agent with a simulator phase scales on every task, unless its `pretrained` file did not."""
         phase = self._simulator_phase
-        return super()._scales_by_default() if phase is None else phase.scales(self)
+        return (
+            super()._scales_by_default()
+            if phase is None
+            else phase.pretrained_settings(self).get("scaling", True)
+        )
 
     def _check_inputs(self) -> None:
         if self._simulator_phase is not None:
@@ -83,6 +95,7 @@ class EnsembleSAC(BaseAgent):
     def _settings_changed(self, old: AgentConfig) -> None:
         super()._settings_changed(old)
         self._learner.reset_alpha(old.ent_coef)
+        self._learner.step.forget()
 
     @property
     def actor(self) -> Actor:  # type: ignore[override]
@@ -180,8 +193,20 @@ class EnsembleSAC(BaseAgent):
                 name = f"{tb_log_name or type(self).__name__}_simulator"
                 self._logger = configure_logger(self.verbose, self.tensorboard_log, name)
             self._timer.show_bars = progress_bar
-            self._simulator_phase.run(self, before_episode)
+            with self._capturing():
+                self._simulator_phase.run(self, before_episode)
         return self
+
+    @contextmanager
+    def _capturing(self) -> Iterator[None]:
+        """No graph or copy of the replay outlives this, so that edits between calls of `learn` count."""
+        try:
+            with graphs.capturing(self.device, self.cuda_graphs):
+                yield
+        finally:
+            self._learner.step.forget()
+            for replay in self._replays:
+                replay.drop_mirror()
 
     def learn(
         self,
@@ -217,7 +242,10 @@ class EnsembleSAC(BaseAgent):
         if self._in_simulator_phase:
             self.pretrain(progress_bar, name)
         try:
-            super().learn(int(total_timesteps), callback, interval, name, reset_num_timesteps, progress_bar)
+            with self._capturing():
+                super().learn(
+                    int(total_timesteps), callback, interval, name, reset_num_timesteps, progress_bar
+                )
         finally:
             self._target.drop_changing_traits()
         if progress.online_step % config.log_every or self.logger.name_to_value:

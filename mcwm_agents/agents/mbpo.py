@@ -12,7 +12,7 @@ from mcwm_agents.world_models.candidates import paper_ensemble
 class MBPO(EnsembleSAC):
     """Fits an ensemble to target rows, and trains SAC on those and on its one-step rollouts. No simulator."""
 
-    results_version = 1
+    results_version = 2
     config_class = ModelBasedConfig
 
     config: ModelBasedConfig
@@ -53,10 +53,10 @@ class MBPO(EnsembleSAC):
             rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger)
 
     def _update(self, real: Transitions) -> None:
-        """One update on real rows, then one on imagined rows."""
+        """One update on real rows, then one on imagined rows, on which the actor's step falls."""
         self._step_learner(real, real)
-        if imagined := self._rollouts.imagination.draw(len(real), self._streams["imagined replay"]):
-            self._step_learner(imagined, real, critic_group="imagined")
+        if imagined := self._rollouts.draw(len(real)):
+            self._step_learner(imagined, imagined, critic_group="imagined")
 
     def diagnostics(self) -> dict[str, Any]:
         fitted = self._rollouts.router.selected

@@ -85,7 +85,7 @@ class MCWM(EnsembleSAC):
     A section takes a mapping, in which anything left out keeps its default. `docs/method.md` lists the keys.
     """
 
-    results_version = 1
+    results_version = 2
     config_class = MCWMConfig
 
     config: MCWMConfig
@@ -211,10 +211,7 @@ class MCWM(EnsembleSAC):
         ramp = self.config.violation_cost if self._violations.measured else None
         cost = 0.0 if ramp is None else ramp.at(self._progress.online_step / self._progress.horizon)
         self.logger.record("train/violation_cost", cost)
-        imagined, actor_batch = (
-            self._rollouts.imagination.draw(len(real), self._streams["imagined replay"]),
-            real,
-        )
+        imagined, actor_batch = self._rollouts.draw(len(real)), real
         if imagined is not None and self.config.actor_route is not None and self._actor_mixes:
             rows = round(len(real) * self.config.actor_route.imagined_share)
             actor_batch = Transitions.join(real[rows:], imagined[:rows])

@@ -31,7 +31,10 @@ Agent = TypeVar("Agent", bound="BaseAgent")
 
 # The arguments that `load` gives to a constructor that takes them, and those that it sets as attributes.
 INPUTS = ("candidates", "sim_data", "sim_env")
-ATTRIBUTES = ("action_noise", "eval_env", "rules", "seed", "stats_window_size", "tensorboard_log", "verbose")
+ATTRIBUTES = (
+    *("action_noise", "cuda_graphs", "eval_env", "rules", "seed"),
+    *("stats_window_size", "tensorboard_log", "verbose"),
+)
 # The arguments that may be the user's own code.
 CODE = ("action_noise", "candidates", "learning_rate", "policy", "rules")
 # An agent's attributes that are built anew, and need no saving.

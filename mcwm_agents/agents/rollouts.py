@@ -8,6 +8,7 @@ from stable_baselines3.common.logger import Logger
 from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.progress import Progress
 from mcwm_agents.data.replay import Replay
+from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.interaction.rules import Rules
@@ -111,3 +112,8 @@ class ModelRollouts:
         self.rollout_due = False
         for name, value in outcome.items():
             logger.record_mean(f"trust/{name}", value)
+
+    def draw(self, count: int) -> Transitions | None:
+        """None until a batch of rows is stored, or a whole rollout's worth if that is less."""
+        least = min(count, self.config.imagination.rows)
+        return self.imagination.draw(count, self._spec.streams["imagined replay"], least)

@@ -77,9 +77,9 @@ class SimulatorPhase:
     def spent_settings(self) -> tuple[str, ...]:
         return ("sim_*steps", "pretrained") if self.finished else ("sim_random_steps",) * self.learning
 
-    def scales(self, agent: "EnsembleSAC") -> bool:
-        """Networks from a file keep the units that they were trained in."""
-        return self.config.pretrained is None or self._read(agent).config["scaling"]
+    def pretrained_settings(self, agent: "EnsembleSAC") -> dict[str, Any]:
+        """Those of the `pretrained` file by their dotted names, or none without one."""
+        return {} if self.config.pretrained is None else dict(leaves(self._read(agent).config))
 
     def prepare(self, agent: "EnsembleSAC") -> None:
         if self.finished:

@@ -1,6 +1,7 @@
 """SB3's replay buffer with a violation flag, read through the agent's own random streams."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from mcwm_agents.data.mirror import Mirror
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.data.units import Units
 from mcwm_agents.memory import require_memory
+from mcwm_agents.nn import graphs
 
 COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts", "violations")
 
@@ -20,6 +23,8 @@ class Replay(ReplayBuffer):
 
     # If set, only this many of the newest rows are handed out. The others come from an earlier target.
     current_rows: int | None = None
+    # While updates are captured, batches are drawn from this. The arrays remain what is saved.
+    _mirror: Mirror | None = None
 
     def __init__(
         self,
@@ -49,6 +54,15 @@ class Replay(ReplayBuffer):
         super().add(np.reshape(obs, (1, -1)), np.reshape(next_obs, (1, -1)), *args, **kwargs)
         if self.current_rows is not None:
             self.current_rows += 1
+        self._changed(1)
+
+    def _changed(self, newest_rows: int) -> None:
+        if self._mirror is not None:
+            self._mirror.behind += newest_rows
+
+    def drop_mirror(self) -> None:
+        """Free the device's copy. The next one is made from the arrays, whatever was done to those."""
+        self._mirror = None
 
     def resized(self, size: int) -> "Replay":
         """A buffer of that size with the newest rows of this one."""
@@ -60,11 +74,13 @@ class Replay(ReplayBuffer):
 
     def flag_last_row(self) -> None:
         self.violations[self.pos - 1] = 1
+        self._changed(1)
 
     def flag_by(self, rule: Callable[[np.ndarray], np.ndarray] | None) -> None:
         """Replace every flag with what `rule` says of the next observation, or without one with 0."""
         rows = self.size()
         self.violations[:rows, 0] = rule(self.next_observations[:rows, 0]) if rule and rows else 0
+        self._changed(rows)
 
     def add_row(self, *columns: Any) -> None:
         """One transition, in the order of `Transitions.of`."""
@@ -86,15 +102,16 @@ class Replay(ReplayBuffer):
         ):
             column[index, 0] = values.cpu().numpy()
         self.pos, self.full = end % self.buffer_size, self.full or end >= self.buffer_size
+        self._changed(len(rows))
 
     def draw(self, rows: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, with replacement."""
-        return self._rows(self._placed(torch.randint(self.usable, (rows,), generator=generator)))
+        return self._batch(self._placed(torch.randint(self.usable, (rows,), generator=generator)))
 
     def draw_with_previous(self, rows: int, generator: torch.Generator) -> tuple[Transitions, Transitions]:
         """As `draw`, and the row stored before each. That one may belong to another episode."""
         index = self._placed(torch.randint(self.usable, (rows,), generator=generator))
-        return self._rows(index), self._rows(index - 1)
+        return self._batch(index), self._batch((index - 1) % max(self.size(), 1))
 
     def subset(self, at_most: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, without replacement."""
@@ -117,7 +134,15 @@ class Replay(ReplayBuffer):
     def _rows(self, index: np.ndarray) -> Transitions:
         return self.units.rows_in(self._unscaled(index))
 
-    def _unscaled(self, index: np.ndarray) -> Transitions:
+    def _batch(self, index: np.ndarray) -> Transitions:
+        if not graphs.active():
+            return self._rows(index)
+        if self._mirror is None:
+            self._mirror = Mirror(self.buffer_size, partial(self._unscaled, device="cpu"), self.device)
+        self._mirror.catch_up(self.pos, self.size())
+        return self.units.rows_in(self._mirror[index])
+
+    def _unscaled(self, index: np.ndarray, device: str | None = None) -> Transitions:
         return Transitions.of(
             self.observations[index, 0],
             self._centre + self._radius * self.actions[index, 0],
@@ -125,7 +150,7 @@ class Replay(ReplayBuffer):
             self.next_observations[index, 0],
             self.dones[index, 0] * (1 - self.timeouts[index, 0]),
             self.violations[index, 0],
-            self.device,
+            device or self.device,
             self.units.dtype,
         )
 
@@ -144,3 +169,4 @@ class Replay(ReplayBuffer):
         for name in COLUMNS:
             getattr(self, name)[: len(index)] = state[name].cpu().numpy()[index]
         self.pos, self.full = position % self.buffer_size, len(index) == self.buffer_size
+        self._changed(len(index))

@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from mcwm_agents.streams import to_device
+
 
 @dataclass(frozen=True)
 class Transitions:
@@ -52,11 +54,12 @@ class Transitions:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     def sample(self, rows: int, generator: torch.Generator) -> Self:
-        return self[torch.randint(len(self), (rows,), generator=generator)]
+        index = to_device(torch.randint(len(self), (rows,), generator=generator), self.reward.device)
+        return type(self)(*(column.index_select(0, index) for column in vars(self).values()))
 
     def charged(self, cost: float) -> Self:
         """A copy whose violating rows lose `cost` of reward."""
-        return replace(self, reward=self.reward - cost * self.violation)
+        return replace(self, reward=self.reward - cost * self.violation) if cost else self
 
     @property
     def inputs(self) -> Tensor:

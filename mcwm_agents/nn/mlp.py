@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mcwm_agents.nn import kernel
 from mcwm_agents.nn.precision import product
 
 Activation = Literal["relu", "silu", "tanh", "elu"]
@@ -96,47 +97,72 @@ class MLP(nn.Module):
 
         `exact` keeps to float32. With `frozen`, gradients reach `x` and none is computed for the weights.
         """
-        x = x.expand(self.members, *x.shape[-2:])
         parameters = [tensor.detach() for tensor in self.tensors()] if frozen else self.tensors()
-        nonlinearity = (NORMALISED if self.layer_norm else NONLINEARITIES)[self.activation]
-        settings = nonlinearity, torch.float32 if exact else self.dtype
+        dtype = torch.float32 if exact else self.dtype
+        passes = _TorchPasses((NORMALISED if self.layer_norm else NONLINEARITIES)[self.activation], dtype)
+        plain = (dtype is torch.float32 or len(self.layers) < 3) and not self.layer_norm
+        fastest = (kernel.passes_for(self.activation, x, parameters) if plain else None) or passes
         if torch.is_grad_enabled():
-            return _Layers.apply(*settings, x, *parameters)
-        return _run(*settings, x, parameters)
+            return _Layers.apply(fastest, passes, x, *parameters)
+        return fastest.forward(x, parameters)
 
 
-def _run(
-    nonlinearity: _Nonlinearity,
-    dtype: torch.dtype,
-    x: Tensor,
-    parameters: Sequence[Tensor],
-    tape: list[Tensor] | None = None,
-) -> Tensor:
-    """The forward pass. `tape` gets each layer's input and weight, and a hidden layer's affine output."""
-    last = len(parameters) // 2 - 1
-    for depth, (weight, bias) in enumerate(zip(parameters[::2], parameters[1::2], strict=True)):
-        if dtype != torch.float32:
-            kind = dtype if 0 < depth < last else torch.float32
-            x, weight, bias = x.to(kind), weight.to(kind), bias.to(kind)
-        # A product with one column is several times slower than its transpose.
-        z = product(weight.mT, x.mT, bias).mT if weight.shape[-1] == 1 else product(x, weight, bias)
-        if tape is not None:
-            tape += (x, weight, z) if depth < last else (x, weight)
-        if depth < last:
-            x = nonlinearity.apply(z)
-    return z
+class _TorchPasses(NamedTuple):
+    """The passes in torch's operations. They run anywhere, and are the reference for the C kernel's."""
+
+    nonlinearity: _Nonlinearity
+    dtype: torch.dtype
+
+    def forward(self, x: Tensor, parameters: Sequence[Tensor], tape: list[Tensor] | None = None) -> Tensor:
+        """`tape` gets each layer's input and weight, and a hidden layer's affine output."""
+        x, last = x.expand(len(parameters[0]), *x.shape[-2:]), len(parameters) // 2 - 1
+        for depth, (weight, bias) in enumerate(zip(parameters[::2], parameters[1::2], strict=True)):
+            if self.dtype != torch.float32:
+                kind = self.dtype if 0 < depth < last else torch.float32
+                x, weight, bias = x.to(kind), weight.to(kind), bias.to(kind)
+            # A product with one column is several times slower than its transpose.
+            z = product(weight.mT, x.mT, bias).mT if weight.shape[-1] == 1 else product(x, weight, bias)
+            if tape is not None:
+                tape += (x, weight, z) if depth < last else (x, weight)
+            if depth < last:
+                x = self.nonlinearity.apply(z)
+        return z
+
+    def backward(
+        self, gradient: Tensor, parameters: Sequence[Tensor], tape: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> list[Tensor | None]:
+        """The gradients of the input and of each parameter, as far as they are `wanted`."""
+        found: list[Tensor | None] = [None] * len(parameters)
+        for depth in reversed(range(len(found) // 2)):
+            x, weight = tape[3 * depth : 3 * depth + 2]
+            one_column = weight.shape[-1] == 1
+            if wanted[1 + 2 * depth]:
+                found[2 * depth] = (
+                    product(gradient.mT, x).mT if one_column else product(x.mT, gradient)
+                ).float()
+            if wanted[2 + 2 * depth]:
+                found[2 * depth + 1] = gradient.sum(1, keepdim=True).float()
+            if depth > 0:
+                z = tape[3 * depth - 1]
+                gradient = gradient * weight.mT if one_column else product(gradient, weight.mT)
+                gradient = self.nonlinearity.chain(gradient.to(z.dtype), z)
+        return [product(weight, gradient.mT).mT if wanted[0] else None, *found]
 
 
 class _Layers(torch.autograd.Function):
-    """All the layers as one node of the graph. Its backward pass works in place."""
+    """All the layers as one node of the graph. Autograd sums the members' gradients for a shared input."""
 
     @staticmethod
     def forward(
-        ctx: Any, nonlinearity: _Nonlinearity, dtype: torch.dtype, x: Tensor, *parameters: Tensor
+        ctx: Any,
+        passes: _TorchPasses | kernel.Passes,
+        reference: _TorchPasses,
+        x: Tensor,
+        *parameters: Tensor,
     ) -> Tensor:
         tape: list[Tensor] = []
-        output = _run(nonlinearity, dtype, x, parameters, tape)
-        ctx.nonlinearity, ctx.dtype, ctx.inputs = nonlinearity, dtype, 1 + len(parameters)
+        output = passes.forward(x, parameters, tape)
+        ctx.passes, ctx.reference, ctx.inputs = passes, reference, 1 + len(parameters)
         ctx.save_for_backward(x, *parameters, *tape)
         return output
 
@@ -146,23 +172,8 @@ class _Layers(torch.autograd.Function):
         inputs, tape = saved[: ctx.inputs], saved[ctx.inputs :]
         if torch.is_grad_enabled():
             # A loss needs second derivatives, which autograd finds by going forward again.
-            output = _run(ctx.nonlinearity, ctx.dtype, inputs[0], inputs[1:])
+            output = ctx.reference.forward(inputs[0], inputs[1:])
             wanted = [tensor for tensor in inputs if tensor.requires_grad]
             slopes = iter(torch.autograd.grad(output, wanted, gradient, create_graph=True))
             return None, None, *(next(slopes) if tensor.requires_grad else None for tensor in inputs)
-        _, _, wants_input, *wants_parameters = ctx.needs_input_grad
-        found: list[Tensor | None] = [None] * len(wants_parameters)
-        for depth in reversed(range(len(found) // 2)):
-            x, weight = tape[3 * depth : 3 * depth + 2]
-            one_column = weight.shape[-1] == 1
-            if wants_parameters[2 * depth]:
-                found[2 * depth] = (
-                    product(gradient.mT, x).mT if one_column else product(x.mT, gradient)
-                ).float()
-            if wants_parameters[2 * depth + 1]:
-                found[2 * depth + 1] = gradient.sum(1, keepdim=True).float()
-            if depth > 0:
-                z = tape[3 * depth - 1]
-                gradient = gradient * weight.mT if one_column else product(gradient, weight.mT)
-                gradient = ctx.nonlinearity.chain(gradient.to(z.dtype), z)
-        return None, None, product(weight, gradient.mT).mT if wants_input else None, *found
+        return None, None, *ctx.passes.backward(gradient, inputs[1:], tape, ctx.needs_input_grad[2:])

@@ -1,10 +1,10 @@
 """Adam, and the two ways in which weights are copied."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from mcwm_agents.nn.mlp import MLP
 
@@ -12,33 +12,56 @@ from mcwm_agents.nn.mlp import MLP
 class Adam(torch.optim.Adam):
     """Torch's fused Adam, without the hooks and checks that cost more than a small network's step."""
 
+    _uploaded = 0.0
+
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float, weight_decay: float = 0.0) -> None:
         super().__init__(parameters, lr=learning_rate, weight_decay=weight_decay, fused=True)
+
+    # These two are made when first used, since torch's copy of an optimiser drops its attributes.
+
+    @cached_property
+    def _rate(self) -> Tensor:
+        """The step reads its rate from a tensor, because a graph would freeze a number."""
+        return self._one * self._uploaded
+
+    @cached_property
+    def _one(self) -> Tensor:
+        return self.param_groups[0]["params"][0].new_ones(())
 
     def set_rate(self, learning_rate: float) -> None:
         """Set the learning rate, which loading a saved state would otherwise leave at its old value."""
         self.param_groups[0]["lr"] = learning_rate
 
+    def upload_rate(self) -> None:
+        """`minimise` does this itself, except when it is replayed from a graph."""
+        if (rate := self.param_groups[0]["lr"]) != self._uploaded:
+            self._rate.fill_(rate)
+            self._uploaded = rate
+
     def minimise(self, loss: Tensor) -> None:
         """Take one step on `loss`, for those of the parameters that it depends on."""
         (group,) = self.param_groups
+        self.upload_rate()
         found = torch.autograd.grad(loss, group["params"], allow_unused=True)
-        used = {p: g.contiguous() for p, g in zip(group["params"], found, strict=True) if g is not None}
-        states = [self.state[parameter] or self._start(parameter) for parameter in used]
+        used = [(p, g) for p, g in zip(group["params"], found, strict=True) if g is not None]
+        states = [self.state[parameter] or self._start(parameter) for parameter, _ in used]
+        steps = [state["step"] for state in states]
         with torch.no_grad():
-            adam(
-                list(used),
-                list(used.values()),
-                exp_avgs=[state["exp_avg"] for state in states],
-                exp_avg_sqs=[state["exp_avg_sq"] for state in states],
-                max_exp_avg_sqs=[],
-                state_steps=[state["step"] for state in states],
+            torch._foreach_add_(steps, [self._one] * len(steps))
+            torch._fused_adam_(
+                [parameter for parameter, _ in used],
+                [gradient.contiguous() for _, gradient in used],
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],
+                steps,
+                lr=self._rate,
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
-                **{
-                    name: group[name]
-                    for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize", "fused")
-                },
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
             )
 
     def _start(self, parameter: Tensor) -> dict[str, Tensor]:

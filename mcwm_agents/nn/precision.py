@@ -1,11 +1,25 @@
-"""Which type the large matrix products run in, and how they run on a CPU that lacks it."""
+"""The number types that a device must have, and the one that the large matrix products run in."""
 
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from mcwm_agents.errors import InputError, one_line
+
 Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def require_supported(device: torch.device | str) -> None:
+    try:
+        supported = device == "auto" or torch.device(device).type in ("cpu", "cuda")
+    except RuntimeError as error:
+        raise InputError(f"cannot use device {device!r}: {one_line(error, 120)}") from error
+    if not supported:
+        raise InputError(
+            f"cannot use device {str(device)!r}: only 'cpu' and 'cuda' are supported, as units and fits "
+            "need float64"
+        )
 
 
 def resolve_precision(precision: Precision, device: torch.device) -> torch.dtype:

@@ -19,6 +19,8 @@ class PolicyConfig(Section):
     net_arch: NetArch = NetArch()
     n_critics: Members = 3
     activation_fn: Activation = "relu"
+    critic_init: Literal["fan_in", "fan_out"] = "fan_out"
+    actor_head_bound: Positive | None = 0.003
 
     @field_validator("net_arch", mode="before")
     @classmethod
@@ -33,6 +35,7 @@ class PolicyConfig(Section):
 
 class LearnerConfig(Section):
     policy_delay: Count = 2
+    ent_coef_delay: Count = 1
     critic_spread_penalty: NonNegative = 0.01
     actor_pessimism: NonNegative = 2.0
     cloning_weight: NonNegative = 1e-3
@@ -54,8 +57,8 @@ class SACConfig(Section):
     :param gamma: the discount.
     :param ent_coef: the entropy coefficient α. "auto_0.2" learns it, starting from 0.2.
     :param target_entropy: what a learned α aims at. "auto" is proportional to the number of actions.
-    :param policy_kwargs: `net_arch`, `n_critics` and `activation_fn`.
-    :param learner: the weights in the losses, the policy delay and the bounds of α.
+    :param policy_kwargs: `net_arch`, `n_critics`, `activation_fn` and the initial weights.
+    :param learner: the weights in the losses, the delays of the actor and of α, and the bounds of α.
     """
 
     learning_rate: Positive | Callable[[float], float] = 3e-4

@@ -4,12 +4,15 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.nn.graphs import Step
 from mcwm_agents.nn.normalisers import CONSTANT_BELOW
 from mcwm_agents.nn.optimiser import Adam, polyak
 from mcwm_agents.sac.config import SACConfig, entropy_setting
 from mcwm_agents.sac.networks import Actor, Critics
+from mcwm_agents.streams import noise_like
 
 
 class RewardScale:
@@ -56,6 +59,7 @@ class Learner:
         rate = config.learning_rate(1.0) if callable(config.learning_rate) else config.learning_rate
         self.critic_optimiser = Adam(critics.parameters(), rate)
         self.actor_optimiser = Adam([*actor.parameters(), self.log_alpha], rate)
+        self.step = Step(self._step)
 
     def reset_alpha(self, ent_coef_before: str | float | None = None) -> None:
         """Give α the value that `ent_coef` names. A learned α keeps its own if `ent_coef` is unchanged."""
@@ -76,9 +80,8 @@ class Learner:
         return self.reward_scale(batch.reward, self.config.learner.reward_scale_rate)
 
     @torch.no_grad()
-    def critic_target(self, batch: Transitions, reward: Tensor) -> Tensor:
-        """y = r + γ·(1 − κ)·(min_j Q̄_j(s', a') − α·log π(a'|s'))."""
-        action, log_prob = self.actor(batch.next_obs, self.generator)
+    def critic_target(self, batch: Transitions, reward: Tensor, action: Tensor, log_prob: Tensor) -> Tensor:
+        """y = r + γ·(1 − κ)·(min_j Q̄_j(s', a') − α·log π(a'|s')), given a' and its log-density."""
         value = self.target_critics(batch.next_obs, action).amin(0) - self.alpha * log_prob
         return reward.addcmul(1 - batch.terminated, value, value=self.config.gamma)
 
@@ -89,14 +92,15 @@ class Learner:
         penalty = self.config.learner.critic_spread_penalty
         return error + penalty * q.std(0).mean() if penalty else error
 
-    def actor_loss(self, batch: Transitions) -> tuple[Tensor, Tensor]:
+    def actor_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensor]:
         """mean(α·log π − (mean_j Q − β·Std_j Q)) + λ_bc·MSE(a, stored a), and the policy's entropy."""
-        action, log_prob = self.actor(batch.obs, self.generator)
+        pessimism, cloning = self.config.learner.actor_pessimism, self.config.learner.cloning_weight
+        action, log_prob = self.actor(batch.obs, noise)
         q = self.critics(batch.obs, action, frozen=True)
-        pessimism = self.config.learner.actor_pessimism
         value = q.mean(0) - pessimism * q.std(0) if pessimism else q.mean(0)
-        cloning = (action - self.actor.bounds.to_unit(batch.action)).square().mean()
-        loss = (self.alpha * log_prob - value).mean() + self.config.learner.cloning_weight * cloning
+        loss = (self.alpha * log_prob - value).mean()
+        if cloning:
+            loss = loss + cloning * mse_loss(action, self.actor.bounds.to_unit(batch.action))
         return loss, -log_prob.detach().mean()
 
     def alpha_loss(self, entropy: Tensor) -> Tensor:
@@ -104,24 +108,39 @@ class Learner:
         return self.log_alpha * (entropy - self.target_entropy)
 
     def update(self, batch: Transitions, actor_batch: Transitions) -> dict[str, Tensor]:
-        """A critic step on `batch`, and at every `policy_delay`-th call an actor, α and Polyak step."""
-        target = self.critic_target(batch, self.training_reward(batch))
-        loss = self.critic_loss(batch, target)
-        self.critic_optimiser.minimise(loss)
+        """Step α if that is due, then the critics, and then the actor and the targets if those are due."""
+        config = self.config.learner
         self.updates += 1
-        metrics = {"critic_loss": loss.detach(), "target_value": target.mean()}
-        if self.updates % self.config.learner.policy_delay == 0:
-            metrics |= self._update_actor(actor_batch)
-            polyak(self.target_critics.net, self.critics.net, self.config.tau)
-        return metrics
+        self.critic_optimiser.upload_rate()
+        self.actor_optimiser.upload_rate()
+        tunes_alpha = self.updates % config.ent_coef_delay == 0 and entropy_setting(self.config.ent_coef)[1]
+        arguments = batch, noise_like(batch.action, self.generator), tunes_alpha
+        if self.updates % config.policy_delay:
+            return self.step(*arguments)
+        return self.step(*arguments, actor_batch, noise_like(actor_batch.action, self.generator))
 
-    def _update_actor(self, batch: Transitions) -> dict[str, Tensor]:
-        loss, entropy = self.actor_loss(batch)
-        if entropy_setting(self.config.ent_coef)[1]:
-            # The two losses share no parameter, so one step on their sum is a step on each.
-            self.actor_optimiser.minimise(loss + self.alpha_loss(entropy))
+    def _step(
+        self,
+        batch: Transitions,
+        noise: Tensor,
+        tunes_alpha: bool,
+        actor_batch: Transitions | None = None,
+        actor_noise: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """All the arithmetic of an update. It may be captured, and so keeps to the rules of a `Step`."""
+        with torch.no_grad():
+            next_action, next_log_prob = self.actor(batch.next_obs, noise)
+        if tunes_alpha:
+            self.actor_optimiser.minimise(self.alpha_loss(-next_log_prob.mean()))
             bounds = self.config.learner.min_ent_coef, self.config.learner.max_ent_coef
             self.log_alpha.data.clamp_(*map(math.log, bounds))
-        else:
-            self.actor_optimiser.minimise(loss)
-        return {"actor_loss": loss.detach(), "entropy": entropy, "ent_coef": self.alpha}
+        target = self.critic_target(batch, self.training_reward(batch), next_action, next_log_prob)
+        loss = self.critic_loss(batch, target)
+        self.critic_optimiser.minimise(loss)
+        metrics = {"critic_loss": loss.detach(), "target_value": target.mean()}
+        if actor_batch is None or actor_noise is None:
+            return metrics
+        loss, entropy = self.actor_loss(actor_batch, actor_noise)
+        self.actor_optimiser.minimise(loss)
+        polyak(self.target_critics.net, self.critics.net, self.config.tau)
+        return metrics | {"actor_loss": loss.detach(), "entropy": entropy, "ent_coef": self.alpha}

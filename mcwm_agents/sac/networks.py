@@ -53,15 +53,16 @@ class Actor(nn.Module):
         self.bounds, self.observe = bounds, observe or nn.Identity()
         sizes = (obs_size, *config.net_arch.pi, 2 * len(bounds.centre))
         self.net = MLP(sizes, config.activation_fn, generator, dtype=dtype)
+        if config.actor_head_bound is not None:
+            self.net.layers[-1][0].data *= config.actor_head_bound * math.sqrt(sizes[-2])
 
     def _gaussian(self, obs: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
         mean, log_std = self.net(self.observe(obs), exact).squeeze(0).chunk(2, dim=-1)
         return mean, log_std.clamp(*LOG_STD_BOUNDS)
 
-    def forward(self, obs: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """A reparameterised action and its log-density."""
+    def forward(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The action for a standard normal draw of `noise`, and its log-density."""
         mean, log_std = self._gaussian(obs, exact=False)
-        noise = noise_like(mean, generator)
         raw = mean.addcmul(log_std.exp(), noise)
         # The Gaussian's log-density, less log(1 − tanh²) = 2·(log 2 − raw − softplus(−2·raw)), which stays
         # finite where tanh saturates. The constants are added once.
@@ -95,6 +96,11 @@ class Critics(nn.Module):
         self.observe = observe or nn.Identity()
         sizes = (obs_size + action_size, *config.net_arch.qf, 1)
         self.net = MLP(sizes, config.activation_fn, generator, config.n_critics, dtype, layer_norm=layer_norm)
+        if config.critic_init == "fan_out":
+            for weight, bias in self.net.layers:
+                factor = math.sqrt(weight.shape[1] / weight.shape[2])
+                weight.data *= factor
+                bias.data *= factor
 
     def forward(self, obs: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
         """Q-values, as [critics, rows]. With `frozen`, gradients reach the inputs alone."""

@@ -23,8 +23,8 @@ class ConfidenceConfig(Section):
     tau: Rate = 0.005
     gamma: Annotated[Real, Field(ge=0, lt=1)] = 0.5
     rows: Rows = 4_096
-    steps: Repeats = 200
-    batch_size: Rows = 256
+    steps: Repeats = 20
+    batch_size: Rows | None = None
     initial_error_scale: Positive = 1e-3
     error_scale_rate: Rate = 0.1
     min_error_scale: Positive = 1e-8
@@ -78,16 +78,17 @@ class Confidence:
             self.inputs.fit(inputs)
         self.rounds += 1
         self.optimiser.set_rate(self.config.learning_rate)
-        total = 0.0
-        for batch in torch.randint(
-            len(rows), (self.config.steps, self.config.batch_size), generator=self.generator
-        ):
+        losses, size = [], self.config.batch_size
+        for _ in range(self.config.steps):
+            batch = (
+                slice(None) if size is None else torch.randint(len(rows), (size,), generator=self.generator)
+            )
             target = self.target(log_confidence[batch], rows.terminated[batch], next_inputs[batch])
             loss = (self._value(self.net, inputs[batch]) - target).square().mean()
             self.optimiser.minimise(loss)
             polyak(self.target_net, self.net, self.config.tau)
-            total += loss.item()
-        return total / self.config.steps
+            losses.append(loss.detach())
+        return torch.stack(losses).mean().item()
 
     @torch.no_grad()
     def weights(self, obs: Tensor, action: Tensor, spread: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 from mcwm_agents.data.transitions import Transitions, joint
 from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.normalisers import Standardiser
-from mcwm_agents.schema import Layers, Members, NonNegative, Real, Section
+from mcwm_agents.schema import Count, Layers, Members, NonNegative, Real, Section
 from mcwm_agents.streams import noise_like
 from mcwm_agents.timing import PhaseTimer
 from mcwm_agents.world_models.base import Prediction
@@ -29,7 +29,7 @@ class GaussiansConfig(Section):
 
 
 class EnsembleConfig(GaussiansConfig, FitConfig):
-    pass
+    refit_patience: Count = 10
 
 
 class Gaussians(nn.Module):
@@ -60,17 +60,10 @@ class Gaussians(nn.Module):
         log_variance = self.max_log_variance - softplus(self.max_log_variance - log_variance)
         return mean, self.min_log_variance + softplus(log_variance - self.min_log_variance)
 
-    def loss(self, x: Tensor, y: Tensor, sd_weighted: bool = False) -> Tensor:
-        """Summed over members: twice the Gaussian negative log-likelihood, and a pull on the bounds.
-
-        `sd_weighted` keeps the rows that a member finds hard from being written off as noise.
-        """
-        mean, log_variance = self(x)
-        likelihood = (mean - y).square() * (-log_variance).exp() + log_variance
-        if sd_weighted:
-            likelihood = likelihood * (log_variance.detach() / 2).exp()
-        width = self.max_log_variance - self.min_log_variance
-        return likelihood.mean((1, 2)).sum() + self.config.bound_penalty * width.mean((1, 2)).sum()
+    @property
+    def bound_widths(self) -> Tensor:
+        """What the bound penalty pulls on, as [members, 1, outputs]."""
+        return self.max_log_variance - self.min_log_variance
 
     def fit_scales(self, rows: Transitions) -> None:
         self.inputs.fit(rows.inputs)
@@ -102,6 +95,12 @@ class Ensemble(Gaussians):
 
     config: EnsembleConfig
 
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Summed over members: the mean deviance, and a pull on the bounds of every output."""
+        mean, log_variance = self(x)
+        penalty = self.config.bound_penalty * self.bound_widths.sum()
+        return deviance(mean, log_variance, y).mean((1, 2)).sum() + penalty
+
     def fit(self, split: Split, track: EpochTracker = iter) -> None:
         self.fit_scales(split.train)
         self._train(split, first=True, track=track)
@@ -123,12 +122,22 @@ class Ensemble(Gaussians):
             self,
             # Each member draws its own bootstrap sample, anew at every epoch.
             lambda: torch.randint(len(x), (self.config.members, len(x)), generator=self.generator),
-            lambda rows: self.loss(x[rows], y[rows]),
-            lambda: (self._gaussians(held_x)[0] - held_y).square().mean(),
+            lambda rows: self.loss(take_rows(x, rows), take_rows(y, rows)),
+            lambda: deviance(*self._gaussians(held_x), held_y).mean((1, 2)),
             self.config,
             first,
             track,
         )
+
+
+def deviance(mean: Tensor, log_variance: Tensor, y: Tensor) -> Tensor:
+    """Twice the Gaussian negative log-likelihood of each value, less a constant."""
+    return log_variance.addcmul((mean - y).square(), (-log_variance).exp())
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, several times faster."""
+    return torch.embedding(table, rows)
 
 
 def _outcomes(rows: Transitions) -> Tensor:

@@ -1,14 +1,16 @@
 """Supervised training with early stopping, shared by the ensembles and the small heads."""
 
-import math
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mcwm_agents.errors import TrainingError
-from mcwm_agents.nn.optimiser import Adam, copy_weights
+from mcwm_agents.nn.graphs import Step
+from mcwm_agents.nn.optimiser import Adam
 from mcwm_agents.schema import Count, NonNegative, Positive, Rows, Section
+from mcwm_agents.streams import to_device
 
 EpochTracker = Callable[[range], Iterable[int]]
 
@@ -34,27 +36,32 @@ def fit_with_early_stopping(
     first: bool,
     track: EpochTracker = iter,
 ) -> None:
-    """Descend `loss` over minibatches of `epoch_rows()`, and keep the epoch of least `holdout_error`.
+    """Descend `loss` over minibatches of `epoch_rows()`, until no member's `holdout_error` still falls.
 
-    Row numbers lie on the last axis; leading axes, such as ensemble members, pass through.
+    Each member keeps the weights of its own best epoch. Members lie on the first axis of every parameter
+    and of the errors, and row numbers on the last axis of `epoch_rows()`.
     """
     epochs, patience = (
         (config.epochs, config.patience) if first else (config.refit_epochs, config.refit_patience)
     )
-    optimiser = Adam(network.parameters(), config.learning_rate, config.weight_decay)
-    best_error, best_epoch, best_weights = math.inf, -1, None
+    parameters = list(network.parameters())
+    optimiser = Adam(parameters, config.learning_rate, config.weight_decay)
+    step = Step(lambda batch: optimiser.minimise(loss(batch)))
+    best_weights = [parameter.detach().clone() for parameter in parameters]
+    best_errors, best_epochs = np.full(len(parameters[0]), np.inf), np.full(len(parameters[0]), -1)
     for epoch in track(range(epochs)):
-        for batch in epoch_rows().split(config.batch_size, dim=-1):
-            optimiser.minimise(loss(batch))
+        for batch in to_device(epoch_rows(), parameters[0].device).split(config.batch_size, dim=-1):
+            step(batch)
         with torch.no_grad():
-            error = holdout_error().item()
-        if error < best_error:
-            best_error, best_epoch, best_weights = error, epoch, copy_weights(network)
-        elif epoch - best_epoch >= patience:
+            errors = holdout_error().reshape(-1).cpu().numpy()
+            for member in np.flatnonzero(errors < best_errors):
+                best_errors[member], best_epochs[member] = errors[member], epoch
+                torch._foreach_copy_([best[member] for best in best_weights], [p[member] for p in parameters])
+        if epoch - best_epochs.max() >= patience:
             break
-    if best_weights is None:
+    if not np.isfinite(best_errors).all():
         raise TrainingError("a world model's holdout error is not finite: its fit diverged")
-    network.load_state_dict(best_weights)
+    torch._foreach_copy_([parameter.data for parameter in parameters], best_weights)
 
 
 def fit_head(
@@ -73,7 +80,7 @@ def fit_head(
 
     fit_with_early_stopping(
         network,
-        lambda: torch.randperm(len(train[0]), generator=generator).to(train[0].device),
+        lambda: torch.randperm(len(train[0]), generator=generator),
         lambda batch: weighted(*(column.index_select(0, batch) for column in train)),
         lambda: weighted(*holdout),
         config,

@@ -58,8 +58,8 @@ class Imagination:
     def keep_latest(self, count: int) -> None:
         self.rows = self.rows[-count:] if self.rows and count else None
 
-    def draw(self, count: int, generator: torch.Generator) -> Transitions | None:
-        return None if self.rows is None else self.rows.sample(count, generator)
+    def draw(self, count: int, generator: torch.Generator, min_rows: int = 1) -> Transitions | None:
+        return None if self.rows is None or len(self.rows) < min_rows else self.rows.sample(count, generator)
 
     def describe(self) -> dict[str, Any]:
         return {"imagined_rows": dict(self.totals), **rates(self.totals)}

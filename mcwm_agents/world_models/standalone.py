@@ -12,7 +12,7 @@ from mcwm_agents.data.transitions import joint
 from mcwm_agents.data.units import StandardUnits, Units, make_units
 from mcwm_agents.errors import InputError
 from mcwm_agents.memory import require_networks
-from mcwm_agents.nn.precision import Precision, resolve_precision
+from mcwm_agents.nn.precision import Precision, require_supported, resolve_precision
 from mcwm_agents.schema import leaves, parse
 from mcwm_agents.streams import Streams
 from mcwm_agents.timing import PhaseTimer
@@ -55,6 +55,7 @@ class RoutedWorldModel:
         if unused := [name for name, _ in leaves(settings) if name.startswith(_UNUSED)]:
             raise InputError(f"RoutedWorldModel does not use {unused[0]}: leave it out")
         self._config = parse(_Config, settings)
+        require_supported(device)
         self._seed, self._device, self._candidates = seed, torch.device(device), candidates
         self._fitted: Router | None = None
         self._sizes = 0, 0

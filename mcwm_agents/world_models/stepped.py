@@ -4,12 +4,15 @@ from copy import deepcopy
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from mcwm_agents.data.transitions import Transitions
+from mcwm_agents.nn.graphs import Step
 from mcwm_agents.nn.optimiser import Adam
 from mcwm_agents.schema import Count, Fraction, Members, NonNegative, Positive, Repeats, Rows
+from mcwm_agents.streams import to_device
 from mcwm_agents.world_models.base import ModelSpec
-from mcwm_agents.world_models.ensemble import Gaussians, GaussiansConfig
+from mcwm_agents.world_models.ensemble import Gaussians, GaussiansConfig, deviance, take_rows
 from mcwm_agents.world_models.splits import Split
 
 
@@ -50,16 +53,24 @@ class SteppedEnsemble(Gaussians):
         self.learn(split.without(split.calibration_index), steps)
         return split
 
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """The deviance is weighted by the predicted SD, so that hard rows are not written off as noise."""
+        mean, log_variance = self(x)
+        weighted = deviance(mean, log_variance, y) * (log_variance.detach() / 2).exp()
+        return len(mean) * (weighted.mean() + self.config.bound_penalty * self.bound_widths.mean())
+
     def learn(self, rows: Transitions, steps: int) -> None:
         """`rows` are in time order, and a share of each batch comes from the latest."""
         config, (x, y) = self.config, self.standardised(rows)
         self.optimiser.param_groups[0].update(lr=config.learning_rate, weight_decay=config.weight_decay)
         reach = torch.full((config.batch_size,), len(rows))
         reach[: round(config.recent_share * config.batch_size)] = min(config.recent_rows, len(rows))
+        step = Step(
+            lambda batch: self.optimiser.minimise(self.loss(take_rows(x, batch), take_rows(y, batch)))
+        )
         for _ in range(steps):
             ages = torch.randint(2**62, (config.members, config.batch_size), generator=self.generator) % reach
-            batch = len(rows) - 1 - ages
-            self.optimiser.minimise(self.loss(x[batch], y[batch], sd_weighted=True))
+            step(to_device(len(rows) - 1 - ages, x.device))
 
     def get_extra_state(self) -> dict[str, Any]:
         return self.optimiser.state_dict()

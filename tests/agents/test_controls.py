@@ -34,11 +34,22 @@ MECHANISMS = {"confidence": None, "violation_cost": None, "actor_route": None, "
 
 
 def test_mbpo_is_mcwm_on_the_direct_route_with_every_mechanism_off():
-    bare = tiny_mcwm(WALKER, route="direct", restoration=None, **MECHANISMS).learn(120)
+    imagined_actor = {"actor_route": {"min_ratio": 0, "imagined_share": 1}}
+    bare = tiny_mcwm(WALKER, route="direct", restoration=None, **MECHANISMS | imagined_actor).learn(120)
     mbpo = tiny_mbpo(WALKER).learn(120)
     assert same(mbpo.policy.state_dict(), bare.policy.state_dict())
     assert (world_of(mbpo).imagination.rows.weight == 1).all()
     assert (mbpo.access["simulator"], mbpo.diagnostics()["route"], mbpo._n_updates) == (0, None, 2 * 51)
+
+
+@pytest.mark.parametrize(("batch_size", "least"), [(16, 16), (64, 25)])
+def test_the_imagined_update_waits_for_a_batch_or_a_rollout_of_rows(batch_size, least):
+    model = tiny_mbpo(batch_size=batch_size).learn(75)
+    for rows, updates in ((least, 2), (least - 1, 1)):
+        world_of(model).imagination.keep_latest(rows)
+        before = model._n_updates
+        model.train(1, batch_size)
+        assert model._n_updates - before == updates
 
 
 def test_each_mechanism_changes_the_run_when_it_is_switched_off():

@@ -194,6 +194,15 @@ def test_training_on_a_slow_rewards_change_leaves_the_stored_and_reported_reward
     assert not np.isin(unscaled(model, model._draw_real(50)).reward, model.replay_buffer.rewards[:120]).any()
 
 
+@pytest.mark.parametrize("layer_norm", [True, False])
+def test_layer_norm_is_off_unless_the_pretrained_file_has_it(layer_norm):
+    tiny_plus(policy_kwargs={"layer_norm": True} if layer_norm else {}).pretrain().save("agent")
+    model = tiny_plus(pretrained="agent")
+    assert model.critic.net.layer_norm is model.policy_kwargs["layer_norm"] is layer_norm
+    with pytest.raises(InputError, match=f"layer_norm is {layer_norm} in agent"):
+        tiny_plus(pretrained="agent", policy_kwargs={"layer_norm": not layer_norm})
+
+
 def test_a_file_from_pretrain_gives_the_run_that_would_have_followed():
     whole = tiny_plus().learn(120)
     tiny_plus().pretrain().save("agent")

@@ -123,7 +123,7 @@ def test_the_guards_ratio_is_above_1_only_if_actions_work_backward(gain, offset)
 def test_a_refit_draws_its_share_from_the_recent_rows():
     model = SteppedEnsemble("direct", SteppedEnsembleConfig(**SMALL, recent_rows=100), model_spec())
     rows, seen = replace(dataset(pushed(), 1000), reward=torch.arange(1000.0)), []
-    model.loss = lambda x, y, sd_weighted, loss=model.loss: (seen.append(y[..., -1]), loss(x, y))[1]
+    model.loss = lambda x, y, loss=model.loss: (seen.append(y[..., -1]), loss(x, y))[1]
     model.learn(rows, 40)
     assert (torch.stack(seen) >= 900).float().mean() == pytest.approx(0.5 + 0.5 * 0.1, abs=0.02)
 
@@ -135,7 +135,7 @@ def test_the_weighted_likelihood_is_the_plain_one_times_the_predicted_sd():
     sd = (log_variance / 2).exp()
     likelihood = -2 * torch.distributions.Normal(mean, sd).log_prob(y) - math.log(2 * math.pi)
     expected = (sd.detach() * likelihood).mean((1, 2)).sum()
-    slopes = (torch.autograd.grad(loss, model.net.tensors()) for loss in (model.loss(x, y, True), expected))
+    slopes = (torch.autograd.grad(loss, model.net.tensors()) for loss in (model.loss(x, y), expected))
     torch.testing.assert_close(*slopes)
 
 

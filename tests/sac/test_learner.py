@@ -19,6 +19,7 @@ from mcwm_agents.sac.networks import ActionBounds, Actor, Critics
 
 # Actions 3 and 0 in [-1, 3] are 1 and -0.5 inside the networks.
 BATCH = Transitions.of([[1.0], [2.0]], [[3.0], [0.0]], [1.0, -1.0], [[2.0], [4.0]], terminated=[0, 1])
+NOISE = torch.zeros(2, 1)
 
 
 def make_learner(net_arch=(), dtype=torch.float32, **settings):
@@ -36,13 +37,14 @@ def learner():
         weight, bias = critics.net.layers[0]
         weight.data = torch.tensor([[[1.0], [1.0]], [[2.0], [1.0]], [[3.0], [1.0]]])
         bias.data.fill_(offset)
-    learner.actor.forward = lambda obs, generator: (torch.full((2, 1), 0.5), torch.full((2,), -1.0))
+    learner.actor.forward = lambda obs, noise: (torch.full((2, 1), 0.5), torch.full((2,), -1.0))
     return learner
 
 
 def test_critic_target(learner):
     # 1 + 0.99·(min(12.5, 14.5, 16.5) + 0.2·1), and the terminal row keeps its reward alone.
-    assert learner.critic_target(BATCH, BATCH.reward).tolist() == pytest.approx([13.573, -1])
+    target = learner.critic_target(BATCH, BATCH.reward, *learner.actor(BATCH.next_obs, NOISE))
+    assert target.tolist() == pytest.approx([13.573, -1])
 
 
 def test_critic_loss(learner):
@@ -54,7 +56,7 @@ def test_critic_loss(learner):
 
 def test_actor_loss(learner):
     # Means 2.5 and 4.5 less two SDs leave 0.5 each. The stored actions are 0.5 and 1 away.
-    loss, entropy = learner.actor_loss(BATCH)
+    loss, entropy = learner.actor_loss(BATCH, NOISE)
     assert loss.item() == pytest.approx(-0.2 - 0.5 + 1e-3 * (0.25 + 1) / 2)
     assert entropy.item() == 1
 
@@ -62,7 +64,7 @@ def test_actor_loss(learner):
 def test_log_density_matches_torch_distributions():
     actor = Actor(3, ActionBounds([-1, -1], [1, 1]), PolicyConfig(net_arch=[8]), generator())
     obs = torch.randn(50, 3, generator=generator(1))
-    action, log_prob = actor(obs, generator(2))
+    action, log_prob = actor(obs, torch.randn(50, 2, generator=generator(2)))
     mean, log_std = actor.net(obs)[0].double().chunk(2, dim=-1)
     squashed = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform())
     torch.testing.assert_close(
@@ -80,8 +82,10 @@ def test_the_losses_and_their_gradients_match_plain_float32_autograd(native, dty
 
     def losses_and_gradients():
         learner = make_learner([64, 64, 64], dtype)
-        critic_loss = learner.critic_loss(batch, learner.critic_target(batch, batch.reward))
-        for loss, part in ((critic_loss, learner.critics), (learner.actor_loss(batch)[0], learner.actor)):
+        noise = torch.randn(256, 1, generator=generator())
+        target = learner.critic_target(batch, batch.reward, *learner.actor(batch.next_obs, noise))
+        critic_loss, (actor_loss, _) = learner.critic_loss(batch, target), learner.actor_loss(batch, noise)
+        for loss, part in ((critic_loss, learner.critics), (actor_loss, learner.actor)):
             yield loss
             yield torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(part.parameters()))])
 
@@ -113,6 +117,32 @@ def test_alpha_follows_the_entropy_to_its_bounds(settings, alpha):
     for _ in range(60):
         learner.update(BATCH, BATCH)
     assert learner.alpha.item() == pytest.approx(alpha)
+
+
+@pytest.mark.parametrize(("delay", "steps"), [(1, [1, 2, 3, 4]), (2, [0, 1, 1, 2])])
+def test_alpha_steps_before_the_critics_and_the_target_uses_it(delay, steps):
+    """Adam's first steps are as large as its rate, and the entropy is far below this target."""
+    learner = make_learner([8], learning_rate=0.01, target_entropy=1e4, learner={"ent_coef_delay": delay})
+    seen, critic_target = [], learner.critic_target
+    learner.critic_target = lambda *args: seen.append(learner.alpha.item()) or critic_target(*args)
+    for _ in steps:
+        learner.update(BATCH, BATCH)
+    assert seen == pytest.approx([0.2 * math.exp(0.01 * count) for count in steps], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "critic_bounds", "head_bound"),
+    [
+        ({}, [1 / 20, 1 / 10, 1], 0.003),
+        ({"critic_init": "fan_in", "actor_head_bound": None}, [1 / 2, 1 / 20, 1 / 10], 0.1),
+    ],
+)
+def test_initial_weights_fill_their_bounds(settings, critic_bounds, head_bound):
+    config = PolicyConfig(net_arch=[400, 100], n_critics=200, **settings)
+    for layer, bound in zip(Critics(3, 1, config, generator()).net.layers, critic_bounds, strict=True):
+        assert [tensor.abs().max().item() for tensor in layer] == pytest.approx([bound] * 2, rel=0.05)
+    head = Actor(3, ActionBounds([-1.0], [1.0]), config, generator()).net.layers[-1][0]
+    assert head.abs().max().item() == pytest.approx(head_bound, rel=0.05)
 
 
 def test_reward_scale_averages_the_variance_and_does_not_shift():

@@ -92,10 +92,11 @@ def test_a_stored_checkpoint_resumes(version, capsys):
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_a_stored_study_reports_and_its_file_still_plans(version, capsys):
+def test_a_stored_study_reports_and_its_file_still_plans(version, capsys, monkeypatch):
     study = SAMPLES / f"{version}-study"
     assert main(["report", str(study), "--out", "report"]) == 0
     assert "1 of 2 runs are finished" in capsys.readouterr().out
+    monkeypatch.setattr(algorithm_class("target_sac"), "results_version", 1)
     assert main(["study", str(study / "study.yml"), "--dry-run", "--out", str(study)]) == 0
     assert "2 cells, 1 finished" in capsys.readouterr().out
 

@@ -8,6 +8,7 @@ from toys import dataset, generator, same, split
 
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import TrainingError
+from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.optimiser import copy_weights
 from mcwm_agents.world_models.ensemble import Ensemble, EnsembleConfig
 from mcwm_agents.world_models.fitting import FitConfig, fit_with_early_stopping
@@ -33,7 +34,7 @@ def test_loss_is_the_bounded_gaussian_likelihood(raw):
     loss = constant_ensemble([0.0, 3.0], raw).loss(torch.zeros(2, 1, 2), torch.ones(2, 1, 2))
     bounded = softly_bounded(raw)
     assert -10 <= bounded < 0.51
-    assert loss.item() == pytest.approx((1 + 4) / math.exp(bounded) + 2 * bounded + 2 * 0.01 * 10.5, rel=1e-5)
+    assert loss.item() == pytest.approx((1 + 4) / math.exp(bounded) + 2 * bounded + 4 * 0.01 * 10.5, rel=1e-5)
 
 
 def test_mean_spread_and_draws_are_in_physical_units():
@@ -90,6 +91,28 @@ def test_stops_early_and_keeps_the_best_epoch():
     assert fit_with_errors(errors, first=False) == (4, 1)
     with pytest.raises(TrainingError, match="diverged"):
         fit_with_errors([math.nan] * 3, first=True)
+
+
+def test_each_member_keeps_its_own_best_epoch_until_all_have_stalled():
+    errors = torch.tensor([[3.0, 5], [1, 4], [2, 3], [2, 2], [2, 1], [2, 6], [2, 6], [0, 0]])
+    net, seen = MLP((1, 1), "relu", generator(), members=2), []
+
+    def holdout_error():
+        seen.append(net.layers[0][1].flatten().tolist())
+        return errors[len(seen) - 1]
+
+    config, x = FitConfig(patience=2), torch.ones(1, 1)
+    fit_with_early_stopping(net, lambda: torch.arange(1), lambda _: net(x).sum(), holdout_error, config, True)
+    assert len(seen) == 7
+    assert net.layers[0][1].flatten().tolist() == [seen[1][0], seen[4][1]]
+
+
+def test_an_ensemble_stops_on_its_likelihood():
+    """The means are right from the start, so their squared error would never improve on the first epoch."""
+    rows = Transitions.of(*torch.zeros(2, 8, 1), torch.zeros(8), torch.zeros(8, 1))
+    ensemble = constant_ensemble([0.0, 0.0], -1.0)
+    ensemble.refit(split(rows, rows))
+    assert ensemble.net.layers[0][1][0, 0, 2].item() == pytest.approx(-1 - 20 * 1e-3, abs=1e-3)
 
 
 def test_the_termination_head_waits_for_twenty_terminal_rows_then_learns_the_boundary():

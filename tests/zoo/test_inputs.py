@@ -160,7 +160,7 @@ def test_a_cell_goes_by_the_results_versions_and_not_by_a_new_settings_default(m
     changed = {"target_sac": {"hyperparams": SETTINGS["target_sac"] | {"learner": {"clip": 2}}}}
     assert plan(read_study(study_file(methods=changed))).groups[0].folder != ours
 
-    monkeypatch.setattr(EnsembleSAC, "results_version", 2)
+    monkeypatch.setattr(EnsembleSAC, "results_version", EnsembleSAC.results_version + 1)
     raised, same = cells()
     assert raised != ours and same == stock
     monkeypatch.setattr(WalkerFriction, "results_version", 2)
@@ -169,6 +169,7 @@ def test_a_cell_goes_by_the_results_versions_and_not_by_a_new_settings_default(m
 
 def test_a_new_run_joins_the_stored_records_of_its_version(monkeypatch, capsys):
     monkeypatch.setattr("mcwm_agents.zoo.report.figures.pictures", lambda *args: ())
+    monkeypatch.setattr(EnsembleSAC, "results_version", 1)
     shutil.copytree(ROOT / "tests/samples/v1-study", "out")
     assert main(["study", "out/study.yml", "--out", "out"]) == 0
     assert "1 to run of 2" in capsys.readouterr().out

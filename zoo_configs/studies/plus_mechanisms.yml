@@ -6,7 +6,7 @@ methods:
   full: {algo: mcwm_plus}
   no carried policy: {algo: mcwm_plus, hyperparams: {guard: {max_error_ratio: 0}}}
   no imagination: {algo: mcwm_plus, hyperparams: {imagination: {share: 0}}}
-  no layer norm: {algo: mcwm_plus, hyperparams: {policy_kwargs: {layer_norm: false}}}
+  with layer norm: {algo: mcwm_plus, hyperparams: {policy_kwargs: {layer_norm: true}}}
   no recent rows: {algo: mcwm_plus, hyperparams: {ensemble: {recent_share: 0}}}
   no rerouting: {algo: mcwm_plus, hyperparams: {rerouting: null}}
   no slow reward: {algo: mcwm_plus, hyperparams: {slow_reward: null}}

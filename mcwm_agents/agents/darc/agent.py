@@ -32,7 +32,7 @@ class DARC(EnsembleSAC):
     Every online target step is matched by one simulator step.
     """
 
-    results_version = 1
+    results_version = 2
     config_class = DARCConfig
 
     config: DARCConfig

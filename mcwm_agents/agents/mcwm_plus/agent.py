@@ -16,6 +16,7 @@ from mcwm_agents.agents.mcwm_plus.slow_reward import SlowReward
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCost
 from mcwm_agents.agents.mcwm_plus.world_model import ReroutedModel
 from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT, FixedInput
+from mcwm_agents.agents.simulator_phase import SimulatorPhase
 from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
@@ -32,7 +33,7 @@ class MCWMPlus(EnsembleSAC):
     A section takes a mapping, where a key left out keeps its default. `docs/mcwm-plus.md` lists the keys.
     """
 
-    results_version = 2
+    results_version = 3
     config_class = MCWMPlusConfig
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"MlpPolicy": NormalisedPolicy}
     _learner_class = CostedLearner
@@ -45,6 +46,7 @@ class MCWMPlus(EnsembleSAC):
     )
     _pretrained_settings = (
         *EnsembleSAC._pretrained_settings,
+        "policy_kwargs.layer_norm",
         "ensemble.members",
         "ensemble.hidden",
         "termination_head.hidden",
@@ -53,6 +55,7 @@ class MCWMPlus(EnsembleSAC):
     config: MCWMPlusConfig
     candidates = FixedInput()
     _simulator: Simulator
+    _simulator_phase: SimulatorPhase
     _learner: CostedLearner
 
     def __init__(
@@ -73,6 +76,14 @@ class MCWMPlus(EnsembleSAC):
         self._slow_reward = SlowReward(self.config.slow_reward, self._sizes[1], self.device)
         self._guard = Guard(self._world.sim_model, self._streams)
         self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
+
+    def _resolve_auto_settings(self) -> None:
+        super()._resolve_auto_settings()
+        if self.config.policy_kwargs.layer_norm == "auto":
+            chosen = self._simulator_phase.pretrained_settings(self).get("policy_kwargs.layer_norm", False)
+            self.config.assign(
+                {"policy_kwargs": self.config.policy_kwargs.model_copy(update={"layer_norm": chosen})}
+            )
 
     def _components(self) -> dict[str, Any]:
         return super()._components() | {

@@ -27,6 +27,7 @@ from mcwm_agents.schema import (
     Section,
 )
 from mcwm_agents.world_models.candidates import RoutingConfig
+from mcwm_agents.world_models.residual.config import ResidualConfig
 from mcwm_agents.world_models.splits import RefitConfig
 from mcwm_agents.world_models.stepped import SteppedEnsembleConfig
 from mcwm_agents.world_models.termination import TerminationHeadConfig
@@ -40,10 +41,13 @@ class PlusNetArch(NetArch):
 class PlusPolicyConfig(PolicyConfig):
     net_arch: PlusNetArch = PlusNetArch()
     n_critics: Members = 2
-    layer_norm: bool = True
+    critic_init: Literal["fan_in", "fan_out"] = "fan_in"
+    actor_head_bound: Positive | None = None
+    layer_norm: bool | Literal["auto"] = "auto"
 
 
 class PlusLearnerConfig(LearnerConfig):
+    ent_coef_delay: Count = 2
     critic_spread_penalty: NonNegative = 0.0
     actor_pessimism: NonNegative = 0.0
     cloning_weight: NonNegative = 0.0
@@ -53,6 +57,11 @@ class PlusLearnerConfig(LearnerConfig):
 class PlusRefitConfig(RefitConfig):
     every: Count = 250
     holdout_every: Annotated[Integer, Field(ge=3)] = 10
+
+
+class PlusResidualConfig(ResidualConfig):
+    refit_epochs: Count = 20
+    refit_patience: Count = 3
 
 
 class ReroutingConfig(Section):
@@ -94,6 +103,7 @@ class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
     violation_cost: AdaptiveCostConfig = AdaptiveCostConfig()
     ensemble: SteppedEnsembleConfig = SteppedEnsembleConfig()
     termination_head: TerminationHeadConfig = TerminationHeadConfig()
+    residual: PlusResidualConfig = PlusResidualConfig()
     refit: PlusRefitConfig = PlusRefitConfig()
     rerouting: ReroutingConfig | None = ReroutingConfig()
     imagination: PlusImaginationConfig = PlusImaginationConfig()

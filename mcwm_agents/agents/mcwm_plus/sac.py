@@ -19,7 +19,7 @@ class NormalisedPolicy(EnsembleSACPolicy):
     config: PlusPolicyConfig
 
     def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
-        return RunningStandardiser(obs_size), self.config.layer_norm
+        return RunningStandardiser(obs_size), self.config.layer_norm is True
 
 
 class RewardSize(RewardScale):

@@ -21,6 +21,8 @@ class ProximityConfig(Section):
 
 
 class ResidualConfig(FitConfig):
+    refit_epochs: Count = 50
+    refit_patience: Count = 15
     backend: Literal["sparse", "dense"] = "sparse"
     dense_hidden: Layers = (64, 64)
     max_features: Count = 6_000

@@ -10,6 +10,8 @@ from pathlib import Path
 from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.run import origin
 
+GPU_WORKERS = 8
+
 
 def train(args: argparse.Namespace) -> None:
     from mcwm_agents.zoo.run.config import from_arguments
@@ -80,17 +82,31 @@ def study(args: argparse.Namespace) -> int:
 
     study = read_study(args.file, args.seeds, args.quick)
 
-    from mcwm_agents.zoo.study import cluster, plan, process, runner
+    from mcwm_agents.nn.precision import require_supported
+    from mcwm_agents.zoo.run.hardware import check_device, limited_threads
+    from mcwm_agents.zoo.study import cluster, plan, process, runner, streams
 
+    device = args.device or "cpu"
+    if args.ray and device != "cpu":
+        raise InputError("--ray runs cells on CPUs, so it does not go with --device")
+    require_supported(device)
+    check_device(device, args.cuda_graphs)
     manifest = plan.plan(study)
     cells = runner.own_cells(manifest, args.shard)
     if args.dry_run:
         runner.list_cells(cells, args.out)
         return 0
-    executor = cluster.Cluster(args.ray, args.workers) if args.ray else process.Processes(args.workers)
+    workers = args.workers or (GPU_WORKERS if device.startswith("cuda") else None)
+    executor: process.Executor
+    if args.cuda_graphs:
+        executor = streams.Streams(workers or GPU_WORKERS)
+    else:
+        executor = cluster.Cluster(args.ray, workers) if args.ray else process.Processes(workers)
     executor.trusted = args.trusted
     manifest.store(args.out)
-    return 0 if runner.run_cells(cells, args.out, executor) else 1
+    cells = [cell._replace(device=device, cuda_graphs=bool(args.cuda_graphs)) for cell in cells]
+    with limited_threads(1):
+        return 0 if runner.run_cells(cells, args.out, executor) else 1
 
 
 def report(args: argparse.Namespace) -> None:

@@ -52,7 +52,6 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument(
         "-conf", "--conf-file", type=Path, metavar="FILE", help="settings by env id, or a run's config.yml"
     )
-    train.add_argument("--device", help="a torch device (default: cpu)")
     train.add_argument("--num-threads", type=int, metavar="N", help="default: 1")
 
     evaluate = subparsers.add_parser(
@@ -83,12 +82,19 @@ def build_parser() -> argparse.ArgumentParser:
     study.add_argument("--dry-run", action="store_true", help="check the study and list its cells")
     study.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="in place of the file's")
     study.add_argument("--quick", action="store_true", help="every run at the quick budget")
-    study.add_argument("--workers", type=_count, metavar="N", help="cells at a time (default: one a core)")
+    study.add_argument(
+        "--workers", type=_count, metavar="N", help="cells at a time (default: one a core, or 8 on a GPU)"
+    )
     study.add_argument(
         "--shard", type=_shard, default=(0, 1), metavar="I/N", help="only every Nth cell, from I"
     )
     study.add_argument("--ray", metavar="ADDRESS", help="run the cells on this Ray cluster")
 
+    for command in (train, study):
+        command.add_argument("--device", help="cpu or cuda (default: cpu)")
+        command.add_argument(
+            "--cuda-graphs", action="store_true", default=None, help="capture updates and fits (experimental)"
+        )
     for command in (train, evaluate, study):
         command.add_argument("--trusted", action="store_true", help="let a model file run the code in it")
 

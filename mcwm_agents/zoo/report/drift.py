@@ -12,6 +12,7 @@ from typing import Any
 from mcwm_agents.schema import leaves
 from mcwm_agents.zoo.report.collect import Record, Study, cell_of
 from mcwm_agents.zoo.run import records
+from mcwm_agents.zoo.run.config import PLACEMENT
 from mcwm_agents.zoo.run.identity import NOT_IDENTITY, identity
 from mcwm_agents.zoo.study.manifest import Group
 
@@ -88,7 +89,7 @@ def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
     ):
         if count:
             notes.append(f"{count} of the records {text}.")
-    for name in ("precision", "cpu", "versions.torch", "versions.stable-baselines3"):
+    for name in ("precision", "device", "cpu", "versions.torch", "versions.stable-baselines3"):
         if len(kinds := sorted({str(record.get(f"provenance.{name}")) for record in used})) > 1:
             notes.append(f"The runs differ in {name.removeprefix('versions.')}: {', '.join(kinds)}.")
     return notes
@@ -152,7 +153,7 @@ def _disagreements(name: str, runs: Sequence[Record], read: Callable[[Record], A
 
 def _config_faults(group: Group, runs: dict[int, Record]) -> Iterator[str]:
     expected = dict(leaves(group.settings))
-    free = {*NOT_IDENTITY, "device", "num_threads"}
+    free = {*NOT_IDENTITY, *PLACEMENT, "num_threads"}
     if expected.get("hyperparams.precision") == "auto" or not group.folder:
         free.add("hyperparams.precision")
     for seed, record in runs.items():

@@ -47,11 +47,13 @@ class AgentTrainer(Trainer):
         arguments: dict[str, Any] = resolved | self._inputs
         self._use(cls("MlpPolicy", seed=config.seed, device=config.device, **arguments))
         # "auto" would mean something else on other hardware, or in another release.
-        resolved |= {"precision": self.model.diagnostics()["precision"], "scaling": self.model.config.scaling}
+        resolved |= self.model.config.model_dump(mode="json", include={"scaling", "policy_kwargs"})
+        resolved["precision"] = self.model.diagnostics()["precision"]
         self.config = config.model_copy(update={"hyperparams": resolved})
 
     def _use(self, model: EnsembleSAC) -> None:
         self.model, self.timer, self.violated = model, model._timer, model._target.violated
+        model.cuda_graphs = self.config.cuda_graphs
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         return self.model.policy.act(obs)

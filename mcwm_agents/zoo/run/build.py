@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+from mcwm_agents.nn.precision import require_supported
 from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.zoo.algorithms import algorithm_class, base_algorithm
 from mcwm_agents.zoo.run.agent_trainer import AgentTrainer
@@ -21,7 +22,9 @@ from mcwm_agents.zoo.run.trainer import Trainer
 def build_trainer(config: RunConfig) -> Trainer:
     """Open the run's envs and build its algorithm. The caller closes the trainer's `envs`."""
     cls = algorithm_class(config.algo)
-    check_device(config.device)
+    if issubclass(cls, EnsembleSAC):
+        require_supported(config.device)
+    check_device(config.device, config.cuda_graphs)
     envs = RunEnvs(config)
     try:
         return (

@@ -3,6 +3,7 @@
 import io
 import json
 import signal
+import threading
 import time
 import zipfile
 from contextlib import AbstractContextManager
@@ -38,15 +39,20 @@ def read_state(path: Path) -> dict[str, Any]:
 class Checkpoints(BaseCallback):
     """Saves between one step's updates and the next step, the only moment when a run's state is whole."""
 
-    def __init__(self, trainer: Trainer, folder: Path, provenance: dict[str, Any]) -> None:
+    def __init__(
+        self, trainer: Trainer, folder: Path, provenance: dict[str, Any], stop: threading.Event | None = None
+    ) -> None:
+        """A run that shares its process with others is given `stop`, in place of signals."""
         super().__init__()
+        self.shares_process, self._stop = stop is not None, stop or threading.Event()
+        self._cpu_time = time.thread_time if self.shares_process else time.process_time
         self.trainer, self.folder, self.path = trainer, folder, folder / records.CHECKPOINT
         self.provenance = provenance
         self.saved_step: int | None = None
         self._note_position()
         self._spent = {"total": 0.0, "cpu_total": 0.0}
         self._started = self._saved_at = time.perf_counter()
-        self._cpu_started = time.process_time()
+        self._cpu_started = self._cpu_time()
         self._pending_logs: dict[str, dict[str, Any]] = {}
         self._signal: int | None = None
         # While at most one step is unsaved, a signal need not wait, which in a fit would take minutes.
@@ -57,7 +63,7 @@ class Checkpoints(BaseCallback):
         """Seconds spent on the work that was kept, over all the processes that took part."""
         return {
             "total": self._spent["total"] + time.perf_counter() - self._started,
-            "cpu_total": self._spent["cpu_total"] + time.process_time() - self._cpu_started,
+            "cpu_total": self._spent["cpu_total"] + self._cpu_time() - self._cpu_started,
         }
 
     def _note_position(self) -> None:
@@ -80,6 +86,7 @@ class Checkpoints(BaseCallback):
     def _overdue(self) -> bool:
         return (
             self.saved_step is None
+            or self._stop.is_set()
             or time.perf_counter() - self._saved_at >= self.trainer.config.checkpoint_seconds
         )
 
@@ -118,8 +125,8 @@ class Checkpoints(BaseCallback):
         self.saved_step, self._saved_at = trainer.model.num_timesteps, time.perf_counter()
         self._note_position()
         self._up_to_date = True
-        if self._signal is not None:
-            raise Stopped(self._signal)
+        if self._signal is not None or self._stop.is_set():
+            raise Stopped(self._signal or signal.SIGTERM)
 
     def resume(self, trusted: bool) -> str | None:
         """Put the last checkpoint back, and return why the run will not be exact, if it will not."""

@@ -20,6 +20,8 @@ from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml, parse_pairs, read_yaml
 FORMAT_VERSION = 2
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
 RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
+# Where a run is computed. It may be resumed elsewhere.
+PLACEMENT = ("device", "cuda_graphs")
 DATA_KEYS = ("sim_data", "target_data")
 # SB3's own algorithms seed NumPy's global generator, which takes no larger seed.
 Seed = Annotated[Natural, Field(lt=2**32)]
@@ -45,6 +47,7 @@ class RunConfig(Section):
     sim_data: str | None = None
     target_data: str | None = None
     device: str = "cpu"
+    cuda_graphs: bool = False
     num_threads: Annotated[Count, Field(le=1_024)] = 1
     checkpoint_seconds: NonNegative = 60.0
     test: FinalTestConfig = FinalTestConfig()
@@ -95,7 +98,7 @@ def from_arguments(args: Namespace) -> RunConfig:
     values = merge(values, as_run(parse_pairs(args.hyperparams, "--hyperparams")))
     settings = {"route": args.route, "pretrained": args.pretrained and str(args.pretrained.absolute())}
     flags = {
-        **{name: getattr(args, name) for name in ("env", "seed", "sim_env", "device", "num_threads")},
+        **{name: getattr(args, name) for name in ("env", "seed", "sim_env", *PLACEMENT, "num_threads")},
         # Absolute, so that the run can be resumed from any folder.
         **{name: getattr(args, name) and str(getattr(args, name).absolute()) for name in DATA_KEYS},
         "n_timesteps": args.n_timesteps and load_yaml(args.n_timesteps, "-n"),
@@ -103,6 +106,9 @@ def from_arguments(args: Namespace) -> RunConfig:
         "sim_env_kwargs": parse_pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
         "hyperparams": {name: value for name, value in settings.items() if value is not None},
     }
+    if args.device is not None:
+        # A stored choice of graphs was made for the stored device.
+        flags["cuda_graphs"] = bool(args.cuda_graphs)
     return parse(
         RunConfig, merge(values, {name: value for name, value in flags.items() if value is not None})
     )
@@ -145,7 +151,7 @@ def differences(stored: RunConfig, wanted: RunConfig) -> list[str]:
     return [
         f"{name.removeprefix('hyperparams.')} is {old.get(name)} there and {new.get(name)} here"
         for name in names
-        if name != "checkpoint_seconds" and old.get(name, ...) != new.get(name, ...)
+        if name not in ("checkpoint_seconds", *PLACEMENT) and old.get(name, ...) != new.get(name, ...)
     ]
 
 

@@ -1,20 +1,37 @@
 """What the command line prints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from statistics import stdev
-from typing import Any
+from typing import Any, TextIO
 
 from rich import get_console
 
 from mcwm_agents.zoo.run.config import RunConfig
 
+_log: ContextVar[TextIO | None] = ContextVar("log", default=None)
+
+
+@contextmanager
+def writing_to(log: TextIO) -> Iterator[None]:
+    """Send this thread's lines to a file."""
+    token = _log.set(log)
+    try:
+        yield
+    finally:
+        _log.reset(token)
+
 
 def is_interactive() -> bool:
-    return get_console().is_terminal
+    return _log.get() is None and get_console().is_terminal
 
 
 def say(text: str = "") -> None:
+    if (log := _log.get()) is not None:
+        print(text, file=log, flush=True)
+        return
     # Through rich, so that a line lands above the progress bars. A user's path is never markup.
     get_console().print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

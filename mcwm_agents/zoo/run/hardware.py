@@ -8,15 +8,18 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from mcwm_agents.errors import InputError, one_line
+from mcwm_agents.nn import graphs
 
 
-def check_device(name: str) -> None:
+def check_device(name: str, cuda_graphs: bool = False) -> None:
     """Refuse a device that does not work. SB3 would silently use the CPU instead."""
     if name != "auto":
         try:
             torch.zeros(1, device=name).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             raise InputError(f"cannot use device {name!r}: {one_line(error, 120)}") from error
+    if cuda_graphs and name.partition(":")[0] not in graphs.GRAPHS:
+        raise InputError(f"--cuda-graphs needs --device cuda, and the device is {name!r}")
 
 
 @contextmanager

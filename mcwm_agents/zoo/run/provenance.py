@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+from mcwm_agents.nn import kernel
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.saving import archive
 from mcwm_agents.zoo import inputs
@@ -19,12 +21,13 @@ from mcwm_agents.zoo.run.trainer import Trainer
 
 LIBRARIES = ("gymnasium", "mujoco", "numpy", "pysindy", "sb3-contrib", "scipy", "stable-baselines3", "torch")
 PACKAGES = ("mcwm_agents", "mcwm_envs")
+SOURCES = ("*.py", "*.[ch]")
 
 
 def fingerprint(root: Path) -> str:
     """Hash all the source. This is only recorded: results versions decide which runs are comparable."""
     digest = hashlib.sha256()
-    paths = (path for package in PACKAGES for path in (root / package).rglob("*.py"))
+    paths = (path for package in PACKAGES for kind in SOURCES for path in (root / package).rglob(kind))
     for name in sorted(path.relative_to(root).as_posix() for path in paths):
         digest.update(f"{name}\0{(root / name).read_text(encoding='utf-8')}\0".encode())
     return digest.hexdigest()[:16]
@@ -72,11 +75,21 @@ def describe_run(trainer: Trainer) -> dict[str, Any]:
         "files": {role: inputs.digest(paths) for role, paths in input_files(trainer).items()},
         "later_defaults": later_defaults(trainer.config, trainer.defaults),
         "precision": trainer.diagnostics()["precision"],
+        "kernels": _kernels(trainer),
         "threads": trainer.config.num_threads,
         "device": str(trainer.model.device),
         "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "inexact_resumes": [],
     }
+
+
+def _kernels(trainer: Trainer) -> str:
+    """What may do the arithmetic besides torch's eager operations. Each rounds in its own way."""
+    if not isinstance(model := trainer.model, EnsembleSAC):
+        return "torch"
+    if model.cuda_graphs:
+        return "cuda graphs"
+    return "native" if model.device.type == "cpu" and kernel.library is not None else "torch"
 
 
 def continued(before: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

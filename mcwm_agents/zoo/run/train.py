@@ -1,6 +1,7 @@
 """One run: train, save, test once, and record."""
 
 import itertools
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from traceback import walk_tb
@@ -17,15 +18,21 @@ from mcwm_agents.schema import leaves, merge, nested
 from mcwm_agents.zoo.run import console, folders, origin, records
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
-from mcwm_agents.zoo.run.config import RunConfig, differences, read_run_config
+from mcwm_agents.zoo.run.config import PLACEMENT, RunConfig, differences, read_run_config
 from mcwm_agents.zoo.run.environments import make_target
 from mcwm_agents.zoo.run.hardware import limited_threads
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths, peak_memory_mb
 from mcwm_agents.zoo.run.trainer import Trainer
 from mcwm_agents.zoo.run.writers import Events, MetricsFile, Milestones
+from mcwm_agents.zoo.yaml_io import dump_yaml, read_yaml
 
 # The settings that are chosen for a run unless it names them, with the value that leaves each open.
-OPEN_SETTINGS = {"precision": "auto", "scaling": "auto", "validation.max_steps": None}
+OPEN_SETTINGS = {
+    "precision": "auto",
+    "scaling": "auto",
+    "policy_kwargs.layer_norm": "auto",
+    "validation.max_steps": None,
+}
 
 
 def train_run(
@@ -34,10 +41,11 @@ def train_run(
     resume: bool = False,
     root: Path = Path(),
     trusted: bool = False,
+    stop: threading.Event | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and its summary. With `resume`, a run that never began is begun.
 
-    Without `run_dir`, the folder is made under `root`.
+    Without `run_dir`, the folder is made under `root`. `stop` is for a run that is one thread among others.
     """
     with limited_threads(config.num_threads), ExitStack() as opened:
         trainer = build_trainer(config)
@@ -52,12 +60,12 @@ def train_run(
                 opened.callback(trainer.envs.close)
             if different := differences(stored, trainer.config):
                 raise InputError(f"{run_dir} is another run: {different[0]}")
-            return run_dir, _resume(trainer, run_dir, trusted)
+            return run_dir, _resume(trainer, run_dir, trusted, stop)
         with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, trainer.config.to_yaml())
             origin.write(folder, input_paths(trainer))
             console.print_start(trainer.config, folder, "There was nothing to resume." if resume else None)
-            return folder, _finish(trainer, Checkpoints(trainer, folder, describe_run(trainer)))
+            return folder, _finish(trainer, Checkpoints(trainer, folder, describe_run(trainer), stop))
 
 
 def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> RunConfig:
@@ -74,14 +82,18 @@ def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> 
     return config.model_copy(update={"hyperparams": hyperparams})
 
 
-def _resume(trainer: Trainer, folder: Path, trusted: bool) -> dict[str, Any]:
+def _resume(trainer: Trainer, folder: Path, trusted: bool, stop: threading.Event | None) -> dict[str, Any]:
     with folders.locked(folder):
         if (folder / records.SUMMARY).is_file():
             console.say(f"The run in {folder} is already finished.")
             folders.tidy(folder)
             return records.read_summary(folder / records.SUMMARY)
-        checkpoints = Checkpoints(trainer, folder, describe_run(trainer))
+        checkpoints = Checkpoints(trainer, folder, describe_run(trainer), stop)
         reason = checkpoints.resume(trusted)
+        stored = read_yaml(folder / records.CONFIG)
+        place = trainer.config.model_dump(include=set(PLACEMENT))
+        if read_run_config(folder / records.CONFIG).model_dump(include=set(PLACEMENT)) != place:
+            write_atomically(folder / records.CONFIG, dump_yaml(stored | place))
         how = "exactly" if reason is None else f"but not exactly: {reason}"
         console.print_start(trainer.config, folder, f"Resuming from {checkpoints.position}, {how}.")
         return _finish(trainer, checkpoints)
@@ -125,7 +137,8 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints) -> dict[str, Any]:
             facts["timing"] |= checkpoints.totals
             facts["access"]["target_test"] = steps_taken(test)
             del facts["precision"]
-            facts |= {"peak_memory_mb": peak_memory_mb(), "provenance": checkpoints.provenance}
+            memory = None if checkpoints.shares_process else peak_memory_mb()
+            facts |= {"peak_memory_mb": memory, "provenance": checkpoints.provenance}
             summary = records.write_summary(folder, config, test, facts)
     except BaseException as stop:
         if checkpoints.saved_step is not None:

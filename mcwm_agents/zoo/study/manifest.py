@@ -61,6 +61,9 @@ class Group(Section):
 class Cell(NamedTuple):
     group: Group
     seed: int
+    # Where this command runs it. It is the same cell on any device.
+    device: str = "cpu"
+    cuda_graphs: bool = False
 
     @property
     def folder(self) -> str:
@@ -68,7 +71,8 @@ class Cell(NamedTuple):
 
     @property
     def config(self) -> RunConfig:
-        return parse(RunConfig, self.group.config | {"seed": self.seed})
+        own = {"seed": self.seed, "device": self.device, "cuda_graphs": self.cuda_graphs}
+        return parse(RunConfig, self.group.config | own)
 
     def __str__(self) -> str:
         return f"{self.group.method} on {self.group.task}, seed {self.seed}"
