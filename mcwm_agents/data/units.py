@@ -155,7 +155,7 @@ class StandardUnits(Units):
 
 
 def _divided(values: Tensor, scale: Tensor) -> Tensor:
-    return torch.where(scale > 0, values / scale, 0.0).float()
+    return (values / scale.where(scale > 0, torch.inf)).float()
 
 
 def make_units(scaling: bool, obs_size: int, action_low: np.ndarray, action_high: np.ndarray) -> Units:

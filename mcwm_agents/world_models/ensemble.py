@@ -80,14 +80,15 @@ class Gaussians(nn.Module):
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         """The members' mean, or with `generator` a random member for each row plus its Gaussian noise."""
         means, log_variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))
-        if generator is None:
-            outcome = means.mean(0)
-        else:
+        outcome = means.mean(0)
+        # `std` over the first axis is many times slower.
+        spread = ((means - outcome).square().sum(0) / (len(means) - 1)).sqrt()
+        if generator is not None:
             chosen = torch.randint(len(means), (len(obs),), generator=generator), torch.arange(len(obs))
             deviation = (log_variances[chosen] / 2).exp()
             outcome = means[chosen] + deviation * noise_like(deviation, generator)
         outcome = self.targets.undo(outcome)
-        return Prediction(obs + outcome[:, :-1], outcome[:, -1], means.std(0) * self.targets.scale)
+        return Prediction(obs + outcome[:, :-1], outcome[:, -1], spread * self.targets.scale)
 
 
 class Ensemble(Gaussians):
