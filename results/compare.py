@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mcwm_agents.nn import kernel
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.schema import leaves
 from mcwm_agents.zoo.study.process import ONE_THREAD
@@ -28,6 +29,7 @@ from mcwm_envs import TASKS
 ROOT = Path(__file__).parents[1]
 SETTINGS = Path(__file__).with_name("compare.yml")
 PACKAGES = ("mcwm_agents", "mcwm_envs", "zoo_configs")
+BUILD_FILES = ("pyproject.toml", "README.md")
 # The parts of a summary that are no result.
 NOT_RESULTS = ("format_version", "timing", "peak_memory_mb", "provenance")
 # Each commit is driven through its command line alone, which is all that two commits surely share.
@@ -54,11 +56,17 @@ class Outcome(NamedTuple):
 
 
 def export(revision: str, folder: Path, repository: Path) -> Path:
-    done = subprocess.run(["git", "archive", revision, *PACKAGES], cwd=repository, capture_output=True)
+    done = subprocess.run(
+        ["git", "archive", revision, *PACKAGES, *BUILD_FILES], cwd=repository, capture_output=True
+    )
     if done.returncode:
         raise Failure(f"cannot read {revision}: {done.stderr.decode().strip()}")
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder, filter="data")
+    if kernel.library is not None:
+        # The working tree's runs round as its kernel does, so this commit's must use their own.
+        build = [sys.executable, "-c", "from setuptools import setup; setup()", "build_ext", "--inplace"]
+        subprocess.run(build, cwd=folder, capture_output=True, check=True)
     return folder
 
 

@@ -13,6 +13,8 @@ TASK = "MCWM/WalkerFriction-v5"
 def test_it_finds_the_one_method_that_an_edit_changes(tmp_path, capsys):
     for package in compare.PACKAGES:
         shutil.copytree(compare.ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__py*"))
+    for name in (*compare.BUILD_FILES, ".gitignore"):
+        shutil.copy(compare.ROOT / name, tmp_path)
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "-C", tmp_path]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Before"]):
         subprocess.run([*git, *words], check=True)

@@ -10,6 +10,8 @@ import pytest
 from runs import SETTINGS, WALKER, command, summary, train
 
 from mcwm_agents import MCWM
+from mcwm_agents.nn import kernel
+from mcwm_agents.zoo.run.provenance import CODE_FINGERPRINT
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -66,12 +68,15 @@ def test_rl_zoo_trains_and_plays_our_agent():
     )
 
 
-def test_the_wheel_runs_with_its_packaged_configs(tmp_path):
+@pytest.mark.parametrize("compiler", [{}, {"CC": "false"}], ids=["as it is", "without a compiler"])
+def test_the_wheel_runs_with_its_packaged_configs(compiler, tmp_path):
     source = tmp_path / "source"
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "runs")
     shutil.copytree(ROOT, source, ignore=ignored)
     build = "from setuptools import build_meta; print(build_meta.build_wheel('..'))"
-    wheel = subprocess.check_output([sys.executable, "-c", build], cwd=source, text=True).split()[-1]
+    wheel = subprocess.check_output(
+        [sys.executable, "-c", build], cwd=source, env=os.environ | compiler, text=True
+    ).split()[-1]
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     configs = {path.relative_to(ROOT) for path in ROOT.glob("[mz]*_*/**/*.yml")}
@@ -83,3 +88,6 @@ def test_the_wheel_runs_with_its_packaged_configs(tmp_path):
         [sys.executable, "-c", code, *arguments], env=os.environ | {"PYTHONPATH": "site"}
     )
     assert printed.startswith(bytes(tmp_path / "site")) and summary("r")["access"]["target_train"] == 120
+    provenance = summary("r")["provenance"]
+    assert provenance["kernels"] == ("torch" if compiler or kernel.library is None else "native")
+    assert provenance["code_fingerprint"] == CODE_FINGERPRINT

@@ -7,9 +7,10 @@ from runs import SETTINGS, WALKER, at_call, command, crashed, results, summary, 
 
 from mcwm_agents import EnsembleSAC
 from mcwm_agents.zoo.cli import main
-from mcwm_agents.zoo.run.config import read_run_config
+from mcwm_agents.zoo.run.config import RunConfig, read_run_config
+from mcwm_agents.zoo.study.process import Processes
 from mcwm_agents.zoo.study.streams import Streams
-from mcwm_agents.zoo.yaml_io import dump_yaml
+from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -67,6 +68,18 @@ def test_seeds_from_other_devices_join_one_study(graph_device):
     graphed = {r["seed"]: r["provenance"]["kernels"] == "cuda graphs" for r in records("out").values()}
     assert graphed == {0: True, 1: False}
     assert main(["report", "out"]) == 0
+    assert "The runs differ in kernels: cuda graphs, " in Path("out/report/report.md").read_text()
+
+
+def test_code_that_is_not_ours_gets_a_process_of_its_own(graph_device, monkeypatch, capsys):
+    configs = []
+    monkeypatch.setattr(Processes, "run", lambda self, config, *args: configs.append(load_yaml(config, "")))
+    for algo, env in (("sac", WALKER), ("mcwm", "Hopper-v5")):
+        run = RunConfig(algo=algo, env=env, n_timesteps=1, device=graph_device, cuda_graphs=True)
+        Streams(1).run(run.to_yaml(), Path("run"), Path("log"))
+    assert [(config["algo"], config["cuda_graphs"]) for config in configs] == [("sac", False), ("mcwm", True)]
+    assert train("sac", "run", "--device", graph_device, "--cuda-graphs") == 2
+    assert "sac is not one of our agents" in capsys.readouterr().err
 
 
 def test_a_cell_that_fails_or_is_stopped_loses_nothing(graph_device, monkeypatch, capsys):

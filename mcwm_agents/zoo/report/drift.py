@@ -92,6 +92,10 @@ def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
     for name in ("precision", "device", "cpu", "versions.torch", "versions.stable-baselines3"):
         if len(kinds := sorted({str(record.get(f"provenance.{name}")) for record in used})) > 1:
             notes.append(f"The runs differ in {name.removeprefix('versions.')}: {', '.join(kinds)}.")
+    # A stock agent never has any but torch's, which is no difference between its runs.
+    kernels = {(record.config["algo"], record.get("provenance.kernels", "torch")) for record in used}
+    if len(kernels) > len(dict(kernels)):
+        notes.append(f"The runs differ in kernels: {', '.join(sorted({kind for _, kind in kernels}))}.")
     return notes
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+from mcwm_agents.errors import InputError
 from mcwm_agents.nn.precision import require_supported
 from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.zoo.algorithms import algorithm_class, base_algorithm
@@ -24,6 +25,8 @@ def build_trainer(config: RunConfig) -> Trainer:
     cls = algorithm_class(config.algo)
     if issubclass(cls, EnsembleSAC):
         require_supported(config.device)
+    elif config.cuda_graphs:
+        raise InputError(f"{config.algo} is not one of our agents, so it cannot take --cuda-graphs")
     check_device(config.device, config.cuda_graphs)
     envs = RunEnvs(config)
     try:

@@ -21,6 +21,7 @@ from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.train import train_run
 from mcwm_agents.zoo.study.process import STOPPED, Processes
 from mcwm_agents.zoo.yaml_io import load_yaml
+from mcwm_envs import SUITE
 
 # Torch hands out 32 streams in turn, and two cells must never get the same one.
 MAX_WORKERS = 30
@@ -37,8 +38,10 @@ class Streams(Processes):
 
     def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         run = parse(RunConfig, load_yaml(config, "the cell's config"))
-        if inputs or run.algo not in ALGORITHMS or not is_agent(run.algo):
-            # SB3's algorithms draw on the global generators, and a user's code may, so they need a process.
+        if not is_agent(run.algo):
+            return super().run(run.model_copy(update={"cuda_graphs": False}).to_yaml(), folder, log, inputs)
+        # Only our own code is known to keep off the global generators and other shared state.
+        if run.algo not in ALGORITHMS or not {run.env, run.sim_env or run.env} <= set(SUITE):
             return super().run(config, folder, log, inputs)
         if self._stop.is_set():
             return STOPPED
