@@ -7,7 +7,7 @@ from runs import SETTINGS, WALKER, at_call, command, crashed, results, summary, 
 
 from mcwm_agents import EnsembleSAC
 from mcwm_agents.zoo.cli import main
-from mcwm_agents.zoo.run.config import RunConfig, read_run_config
+from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.study.process import Processes
 from mcwm_agents.zoo.study.streams import Streams
 from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
@@ -15,10 +15,10 @@ from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
-def study(out, device, *flags, algos=("mcwm", "mcwm_plus", "darc"), seeds=(0, 1)):
+def study(out, device, *flags, algos=("mcwm", "mcwm_plus", "darc"), seeds=(0, 1), task=WALKER):
     methods = {algo: {"hyperparams": SETTINGS[algo]} for algo in algos}
     fields = {
-        "tasks": [WALKER],
+        "tasks": [task],
         "seeds": list(seeds),
         "n_timesteps": 120,
         "hyperparams": {"test": {"episodes": 2}},
@@ -73,11 +73,15 @@ def test_seeds_from_other_devices_join_one_study(graph_device):
 
 def test_code_that_is_not_ours_gets_a_process_of_its_own(graph_device, monkeypatch, capsys):
     configs = []
-    monkeypatch.setattr(Processes, "run", lambda self, config, *args: configs.append(load_yaml(config, "")))
-    for algo, env in (("sac", WALKER), ("mcwm", "Hopper-v5")):
-        run = RunConfig(algo=algo, env=env, n_timesteps=1, device=graph_device, cuda_graphs=True)
-        Streams(1).run(run.to_yaml(), Path("run"), Path("log"))
-    assert [(config["algo"], config["cuda_graphs"]) for config in configs] == [("sac", False), ("mcwm", True)]
+    monkeypatch.setattr(
+        Processes, "run", lambda self, config, *args: configs.append(load_yaml(config, "")) or 1
+    )
+    for algo, task in (("sac", WALKER), ("target_sac", "Hopper-v5")):
+        study("out", graph_device, "--cuda-graphs", algos=[algo], seeds=[0], task=task)
+    assert [(config["algo"], config["cuda_graphs"]) for config in configs] == [
+        ("sac", False),
+        ("target_sac", True),
+    ]
     assert train("sac", "run", "--device", graph_device, "--cuda-graphs") == 2
     assert "sac is not one of our agents" in capsys.readouterr().err
 

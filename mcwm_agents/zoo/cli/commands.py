@@ -83,6 +83,7 @@ def study(args: argparse.Namespace) -> int:
     study = read_study(args.file, args.seeds, args.quick)
 
     from mcwm_agents.nn.precision import require_supported
+    from mcwm_agents.zoo.algorithms import is_agent
     from mcwm_agents.zoo.run.hardware import check_device, limited_threads
     from mcwm_agents.zoo.study import cluster, plan, process, runner, streams
 
@@ -104,7 +105,10 @@ def study(args: argparse.Namespace) -> int:
         executor = cluster.Cluster(args.ray, workers) if args.ray else process.Processes(workers)
     executor.trusted = args.trusted
     manifest.store(args.out)
-    cells = [cell._replace(device=device, cuda_graphs=bool(args.cuda_graphs)) for cell in cells]
+    captured = {
+        group.folder for group in manifest.groups if args.cuda_graphs and is_agent(group.config["algo"])
+    }
+    cells = [cell._replace(device=device, cuda_graphs=cell.group.folder in captured) for cell in cells]
     with limited_threads(1):
         return 0 if runner.run_cells(cells, args.out, executor) else 1
 

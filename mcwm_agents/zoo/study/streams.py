@@ -15,7 +15,6 @@ from mcwm_agents.nn import graphs
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.schema import parse
 from mcwm_agents.zoo import BUSY
-from mcwm_agents.zoo.algorithms import is_agent
 from mcwm_agents.zoo.run import console
 from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.train import train_run
@@ -38,10 +37,9 @@ class Streams(Processes):
 
     def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         run = parse(RunConfig, load_yaml(config, "the cell's config"))
-        if not is_agent(run.algo):
-            return super().run(run.model_copy(update={"cuda_graphs": False}).to_yaml(), folder, log, inputs)
-        # Only our own code is known to keep off the global generators and other shared state.
-        if run.algo not in ALGORITHMS or not {run.env, run.sim_env or run.env} <= set(SUITE):
+        # Only our own agents and tasks are known to keep off the global generators and other shared state.
+        in_suite = {run.env, run.sim_env or run.env} <= set(SUITE)
+        if not (run.cuda_graphs and run.algo in ALGORITHMS and in_suite):
             return super().run(config, folder, log, inputs)
         if self._stop.is_set():
             return STOPPED
