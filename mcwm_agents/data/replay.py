@@ -41,7 +41,7 @@ class Replay(ReplayBuffer):
         flat = spaces.Box(-np.inf, np.inf, (obs_size,), np.float64 if wide else np.float32)
         super().__init__(size, flat, action_space, device)
         self.violations = np.zeros_like(self.rewards)
-        self.units = units
+        self.units, self._dtype = units, np.float64 if units.scaled else np.float32
         low, high = (b.astype(float) if units.scaled else b for b in (action_space.low, action_space.high))
         self._centre, self._radius = ((high + low) / 2).ravel(), ((high - low) / 2).ravel()
 
@@ -84,25 +84,23 @@ class Replay(ReplayBuffer):
 
     def add_row(self, *columns: Any) -> None:
         """One transition, in the order of `Transitions.of`."""
-        arrays: list[Any] = [np.array([value]) for value in columns]
-        self.add_rows(Transitions.of(*arrays, dtype=self.units.dtype))  # type: ignore[misc]
+        self._write(self.pos + 1, *(np.asarray(value, self._dtype)[None] for value in columns))
 
     def add_rows(self, rows: Transitions) -> None:
         """`rows` are in the environment's units."""
-        rows, end = rows[-self.buffer_size :], self.pos + len(rows)
-        index = np.arange(end - len(rows), end) % self.buffer_size
-        unit = (rows.action.cpu().numpy() - self._centre) / np.where(self._radius > 0, self._radius, 1)
-        self.actions[index, 0], self.timeouts[index] = unit, 0
-        for column, values in (
-            (self.observations, rows.obs),
-            (self.rewards, rows.reward),
-            (self.next_observations, rows.next_obs),
-            (self.dones, rows.terminated),
-            (self.violations, rows.violation),
-        ):
-            column[index, 0] = values.cpu().numpy()
+        columns = rows.obs, rows.action, rows.reward, rows.next_obs, rows.terminated, rows.violation
+        self._write(self.pos + len(rows), *(column[-self.buffer_size :].cpu().numpy() for column in columns))
+
+    def _write(self, end: int, obs: np.ndarray, action: np.ndarray, *others: np.ndarray) -> None:
+        """Store rows so that the last lies just before the position `end`."""
+        index = np.arange(end - len(obs), end) % self.buffer_size
+        self.observations[index, 0], self.timeouts[index] = obs, 0
+        self.actions[index, 0] = (action - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        columns = self.rewards, self.next_observations, self.dones, self.violations
+        for column, values in zip(columns, others, strict=True):
+            column[index, 0] = values
         self.pos, self.full = end % self.buffer_size, self.full or end >= self.buffer_size
-        self._changed(len(rows))
+        self._changed(len(obs))
 
     def draw(self, rows: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, with replacement."""
@@ -143,16 +141,18 @@ class Replay(ReplayBuffer):
         return self.units.rows_in(self._mirror[index])
 
     def _unscaled(self, index: np.ndarray, device: str | None = None) -> Transitions:
-        return Transitions.of(
-            self.observations[index, 0],
-            self._centre + self._radius * self.actions[index, 0],
-            self.rewards[index, 0],
-            self.next_observations[index, 0],
-            self.dones[index, 0] * (1 - self.timeouts[index, 0]),
-            self.violations[index, 0],
-            device or self.device,
-            self.units.dtype,
+        columns = (
+            self.observations[:, 0].take(index, axis=0),
+            self._centre + self._radius * self.actions[:, 0].take(index, axis=0),
+            self.rewards.take(index),
+            self.next_observations[:, 0].take(index, axis=0),
+            self.dones.take(index) * (1 - self.timeouts.take(index)),
+            self.violations.take(index),
+            np.ones(len(index)),
         )
+        # Casting in NumPy is several times cheaper than in torch.
+        tensors = (torch.from_numpy(column.astype(self._dtype, copy=False)) for column in columns)
+        return Transitions(*(tensor.to(device or self.device) for tensor in tensors))
 
     def state_dict(self) -> dict[str, Any]:
         columns = {name: torch.from_numpy(getattr(self, name)[: self.size()]) for name in COLUMNS}

@@ -77,6 +77,7 @@ class StandardUnits(Units):
     reach: Tensor
     action_centre: Tensor
     action_radius: Tensor
+    action_divisor: Tensor
 
     def __init__(self, obs_size: int, action_low: np.ndarray, action_high: np.ndarray) -> None:
         low, high = (torch.tensor(bound.ravel(), dtype=self.dtype) for bound in (action_low, action_high))
@@ -87,6 +88,7 @@ class StandardUnits(Units):
         self.register_buffer("reach", torch.zeros(obs_size + 1, dtype=self.dtype))
         self.register_buffer("action_centre", (high + low) / 2, persistent=False)
         self.register_buffer("action_radius", (high - low) / 2, persistent=False)
+        self.register_buffer("action_divisor", _divisor(self.action_radius), persistent=False)
 
     @property
     def awaits_fit(self) -> bool:  # type: ignore[override]
@@ -103,7 +105,7 @@ class StandardUnits(Units):
         return self.origin + self.scale[:-1] * obs
 
     def action_in(self, action: Tensor) -> Tensor:
-        return _divided(action - self.action_centre, self.action_radius)
+        return (action - self.action_centre).div_(self.action_divisor).float()
 
     def action_out(self, action: Tensor) -> Tensor:
         return self.action_centre + self.action_radius * action
@@ -115,11 +117,13 @@ class StandardUnits(Units):
         return change * self.scale
 
     def rows_in(self, rows: Transitions) -> Transitions:
+        # This runs for every batch, so the divisors are found once.
+        obs_divisor, reward_divisor = _divisor(self.scale).split((len(self.origin), 1))
         return Transitions(
-            self.obs_in(rows.obs),
+            (rows.obs - self.origin).div_(obs_divisor).float(),
             self.action_in(rows.action),
-            _divided(rows.reward, self.scale[-1]),
-            self.obs_in(rows.next_obs),
+            (rows.reward / reward_divisor).float(),
+            (rows.next_obs - self.origin).div_(obs_divisor).float(),
             *(column.float() for column in (rows.terminated, rows.violation, rows.weight)),
         )
 
@@ -154,8 +158,13 @@ class StandardUnits(Units):
         return True
 
 
+def _divisor(scale: Tensor) -> Tensor:
+    """Dividing by this gives 0 in a column that has no scale."""
+    return scale.masked_fill(scale == 0, torch.inf)
+
+
 def _divided(values: Tensor, scale: Tensor) -> Tensor:
-    return (values / scale.where(scale > 0, torch.inf)).float()
+    return (values / _divisor(scale)).float()
 
 
 def make_units(scaling: bool, obs_size: int, action_low: np.ndarray, action_high: np.ndarray) -> Units:

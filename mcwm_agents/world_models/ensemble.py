@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from mcwm_agents.data.transitions import Transitions, joint
 from mcwm_agents.nn.mlp import MLP
@@ -55,10 +54,13 @@ class Gaussians(nn.Module):
         self.max_log_variance = nn.Parameter(torch.full(bounds_shape, config.max_log_variance))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's mean and softly bounded log-variance, in standardised units."""
-        mean, log_variance = self.net(x).chunk(2, dim=-1)
-        log_variance = self.max_log_variance - softplus(self.max_log_variance - log_variance)
-        return mean, self.min_log_variance + softplus(log_variance - self.min_log_variance)
+        """Each member's mean and softly bounded variance, in standardised units.
+
+        This is the usual pair of softplus bounds on the log-variance, with the logarithm cancelled out.
+        """
+        mean, raw = self.net(x).chunk(2, dim=-1)
+        share = (raw - self.max_log_variance).sigmoid()
+        return mean, self.min_log_variance.exp() + self.max_log_variance.exp() * share
 
     @property
     def bound_widths(self) -> Tensor:
@@ -73,19 +75,19 @@ class Gaussians(nn.Module):
         return self.inputs(rows.inputs), self.targets(_outcomes(rows))
 
     def _gaussians(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        means, log_variances = zip(*map(self, x.split(CHUNK_ROWS)), strict=True)
-        return torch.cat(means, dim=1), torch.cat(log_variances, dim=1)
+        means, variances = zip(*map(self, x.split(CHUNK_ROWS)), strict=True)
+        return torch.cat(means, dim=1), torch.cat(variances, dim=1)
 
     @torch.no_grad()
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         """The members' mean, or with `generator` a random member for each row plus its Gaussian noise."""
-        means, log_variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))
+        means, variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))
         outcome = means.mean(0)
         # `std` over the first axis is many times slower.
         spread = ((means - outcome).square().sum(0) / (len(means) - 1)).sqrt()
         if generator is not None:
             chosen = torch.randint(len(means), (len(obs),), generator=generator), torch.arange(len(obs))
-            deviation = (log_variances[chosen] / 2).exp()
+            deviation = variances[chosen].sqrt()
             outcome = means[chosen] + deviation * noise_like(deviation, generator)
         outcome = self.targets.undo(outcome)
         return Prediction(obs + outcome[:, :-1], outcome[:, -1], spread * self.targets.scale)
@@ -98,9 +100,9 @@ class Ensemble(Gaussians):
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """Summed over members: the mean deviance, and a pull on the bounds of every output."""
-        mean, log_variance = self(x)
+        mean, variance = self(x)
         penalty = self.config.bound_penalty * self.bound_widths.sum()
-        return deviance(mean, log_variance, y).mean((1, 2)).sum() + penalty
+        return deviance(mean, variance, y).mean((1, 2)).sum() + penalty
 
     def fit(self, split: Split, track: EpochTracker = iter) -> None:
         self.fit_scales(split.train)
@@ -131,9 +133,9 @@ class Ensemble(Gaussians):
         )
 
 
-def deviance(mean: Tensor, log_variance: Tensor, y: Tensor) -> Tensor:
+def deviance(mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
     """Twice the Gaussian negative log-likelihood of each value, less a constant."""
-    return log_variance.addcmul((mean - y).square(), (-log_variance).exp())
+    return (mean - y).square() / variance + variance.log()
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:

@@ -55,8 +55,8 @@ class SteppedEnsemble(Gaussians):
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """The deviance is weighted by the predicted SD, so that hard rows are not written off as noise."""
-        mean, log_variance = self(x)
-        weighted = deviance(mean, log_variance, y) * (log_variance.detach() / 2).exp()
+        mean, variance = self(x)
+        weighted = deviance(mean, variance, y) * variance.detach().sqrt()
         return len(mean) * (weighted.mean() + self.config.bound_penalty * self.bound_widths.mean())
 
     def learn(self, rows: Transitions, steps: int) -> None:

@@ -70,14 +70,14 @@ def test_a_model_moves_between_devices_and_goes_on_learning(make, graph_device):
 
 
 def test_the_replay_on_the_device_follows_every_change(graph_device):
-    replay = tiny_sac(device=graph_device, buffer_size=70).learn(65).replay_buffer
+    replay = tiny_sac(device=graph_device, buffer_size=80).learn(75).replay_buffer
     changes = [
         lambda: None,
         lambda: replay.add_row([1.0, 1.0], [2.0], 7.0, [3.0, 1.0], True, False),
         replay.flag_last_row,
         lambda: replay.add_rows(replay.latest_unscaled(30)),
         lambda: replay.flag_by(lambda obs: obs[:, 0] < 0),
-        lambda: replay.load_state_dict(tiny_sac(seed=1).learn(62).replay_buffer.state_dict()),
+        lambda: replay.load_state_dict(tiny_sac(seed=1).learn(72).replay_buffer.state_dict()),
     ]
     for change in changes:
         change()

@@ -131,8 +131,8 @@ def test_a_refit_draws_its_share_from_the_recent_rows():
 def test_the_weighted_likelihood_is_the_plain_one_times_the_predicted_sd():
     model = SteppedEnsemble("direct", SteppedEnsembleConfig(**SMALL, bound_penalty=0), model_spec())
     x, y = model.standardised(dataset(pushed(), 50))
-    mean, log_variance = model(x)
-    sd = (log_variance / 2).exp()
+    mean, variance = model(x)
+    sd = variance.sqrt()
     likelihood = -2 * torch.distributions.Normal(mean, sd).log_prob(y) - math.log(2 * math.pi)
     expected = (sd.detach() * likelihood).mean((1, 2)).sum()
     slopes = (torch.autograd.grad(loss, model.net.tensors()) for loss in (model.loss(x, y), expected))
