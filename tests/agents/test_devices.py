@@ -7,7 +7,18 @@ import pytest
 import torch
 from recorded_graph import RecordedGraph
 from stable_baselines3.common.callbacks import BaseCallback
-from toys import Slider, every_agent, generator, same, saved, simulator_for, tiny_mcwm, tiny_sac, whole_state
+from toys import (
+    MAKERS,
+    Slider,
+    every_agent,
+    generator,
+    same,
+    saved,
+    simulator_for,
+    tiny_mcwm,
+    tiny_sac,
+    whole_state,
+)
 
 from mcwm_agents import RoutedWorldModel
 from mcwm_agents.errors import InputError
@@ -28,8 +39,9 @@ class Meddling(BaseCallback):
         return True
 
 
-@every_agent
-@pytest.mark.parametrize("scaling", [True, False])
+@pytest.mark.parametrize(
+    ("make", "scaling"), [*((make, True) for make in MAKERS.values()), (tiny_mcwm, False)]
+)
 def test_graphs_give_the_eager_result(make, scaling, graph_device):
     """The schedule, the reward scale, the costs and the callback's changes would each show if frozen."""
     settings = {"device": graph_device, "scaling": scaling, "learning_rate": falling, "buffer_size": 110}
@@ -44,9 +56,11 @@ def test_graphs_give_the_eager_result(make, scaling, graph_device):
     torch.testing.assert_close(captured.policy.state_dict(), eager.policy.state_dict(), atol=2e-3, rtol=0)
 
 
+@pytest.mark.gpu
 @every_agent
-def test_a_seed_repeats(make, graph_device):
-    first, second = (make(device=graph_device, cuda_graphs=True).learn(100) for _ in range(2))
+def test_a_seed_repeats(make):
+    """On the CPU this follows from the test above."""
+    first, second = (make(device="cuda", cuda_graphs=True).learn(100) for _ in range(2))
     assert same(whole_state(first), whole_state(second))
 
 

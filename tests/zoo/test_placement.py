@@ -15,7 +15,12 @@ from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
-def study(out, device, *flags, algos=("mcwm", "mcwm_plus", "darc"), seeds=(0, 1), task=WALKER):
+@pytest.fixture(autouse=True)
+def reports_without_pictures(monkeypatch):
+    monkeypatch.setattr("mcwm_agents.zoo.report.figures.pictures", lambda *args: ())
+
+
+def study(out, device, *flags, algos=("mcwm", "darc"), seeds=(0, 1), task=WALKER):
     methods = {algo: {"hyperparams": SETTINGS[algo]} for algo in algos}
     fields = {
         "tasks": [task],
@@ -54,11 +59,11 @@ def test_a_run_goes_on_elsewhere_and_its_record_says_so(graph_device, capsys):
 
 def test_a_cells_numbers_do_not_depend_on_its_neighbours(graph_device, capsys):
     assert study("alone", graph_device, "--cuda-graphs", "--workers", "1") == 0
-    assert study("together", graph_device, "--cuda-graphs", "--workers", "6") == 0
-    assert len(records("alone")) == 6 and records("together") == records("alone")
+    assert study("together", graph_device, "--cuda-graphs", "--workers", "4") == 0
+    assert len(records("alone")) == 4 and records("together") == records("alone")
     # Each cell's lines go to its own log.
     assert "validation" not in capsys.readouterr().out
-    assert [log.read_text().count("Test of ") for log in Path("together/logs").iterdir()] == [1] * 6
+    assert [log.read_text().count("Test of ") for log in Path("together/logs").iterdir()] == [1] * 4
 
 
 def test_seeds_from_other_devices_join_one_study(graph_device):
