@@ -27,8 +27,7 @@ class WalkerFriction(Walker2d):
                 Range(slice(0, 1), 0, 2.5),  # height
                 Range(slice(1, 2), -2, 2),  # pitch
                 Range(slice(2, 8), -3.2, 3.2),  # joint angles
-                # Observed velocities are clipped to ±10, and a model's noise carries it past the clip.
-                Range(slice(8, 17), -20, 20),
+                Range(slice(8, 17), -10, 10),  # velocities, which the observation clips there
             ),
             max_change=30,
             max_reward=15,

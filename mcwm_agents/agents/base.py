@@ -308,7 +308,8 @@ class BaseAgent(OffPolicyAlgorithm):
         if new.violation_key != old.violation_key and (
             old.violation_key is not None or new.violation_key not in DEFAULT_KEYS
         ):
-            self._violations.forget_flags()
+            if progress.steps:
+                self._violations.forget_flags()
             self.replay_buffer.flag_by(None if new.violation_key else self._target.rules.violation)
         if new.trains_in_simulator != old.trains_in_simulator:
             progress.other_domain_steps = progress.steps - progress.other_domain_steps
@@ -354,7 +355,7 @@ class BaseAgent(OffPolicyAlgorithm):
         progress.earlier_rows = progress.logged_rows + progress.steps
         progress.forget_owed_work()
         self._validator.forget(progress.online_step)
-        self._violations = ViolationLog(self._stats_window_size)
+        self._violations = ViolationLog(self._stats_window_size, self._violations.count)
         self._last_obs = self.ep_info_buffer = None
 
     # Saving and loading.

@@ -134,6 +134,7 @@ class EnsembleSAC(BaseAgent):
             "access": self.access,
             "route": None,
             "updates": self._learner.updates,
+            "train_violations": self._violations.total,
             "validation": [dict(point) for point in self._validator.curve],
             "restored_from": self._validator.restored_from or None,
             "precision": str(self.actor.net.dtype).removeprefix("torch."),
@@ -153,7 +154,7 @@ class EnsembleSAC(BaseAgent):
 
     def _count_violation(self, flag: bool | None, done: bool) -> None:
         """Called as each target step is stored. `flag` is None where there is no signal."""
-        self._violations.add(flag, done)
+        self._violations.add(flag, done, in_target=not self.config.trains_in_simulator)
 
     def _fits_at(self, online_step: int) -> bool:
         """Whether long work, such as a fit, follows that step."""
@@ -329,7 +330,8 @@ class EnsembleSAC(BaseAgent):
                 )
 
         train_steps = self.access["target_train"] + progress.logged_rows
-        validator.record(play(), progress.online_step, train_steps, None if rule is None else self.actor)
+        actor = None if rule is None else self.actor
+        validator.record(play(), progress.online_step, train_steps, self._violations.total, actor)
         progress.owes_validation = False
         log_measured(self.logger, "validation", validator.curve[-1])
         if progress.online_step >= progress.horizon and self.num_timesteps >= self._total_timesteps:

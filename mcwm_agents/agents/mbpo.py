@@ -1,6 +1,6 @@
 """MBPO (Janner et al., 2019) as the paper's control."""
 
-from typing import Any
+from typing import Any, Literal
 
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.rollouts import ModelBasedConfig, ModelRollouts
@@ -9,13 +9,17 @@ from mcwm_agents.interaction.rules import Rules
 from mcwm_agents.world_models.candidates import paper_ensemble
 
 
+class MBPOConfig(ModelBasedConfig):
+    termination: Literal["learned", "rule"] | None = None
+
+
 class MBPO(EnsembleSAC):
     """Fits an ensemble to target rows, and trains SAC on those and on its one-step rollouts. No simulator."""
 
     results_version = 2
-    config_class = ModelBasedConfig
+    config_class = MBPOConfig
 
-    config: ModelBasedConfig
+    config: MBPOConfig
 
     def _setup_model(self) -> None:
         super()._setup_model()

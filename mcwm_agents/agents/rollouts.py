@@ -1,5 +1,6 @@
 """The schedule that MBPO and MC-WM share: one routing, periodic refits, and one-step rollouts."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -105,6 +106,8 @@ class ModelRollouts:
         """Each rule in `rules` labels or screens the imagined rows."""
         config, imagination = self.config, self.imagination
         learned = self.termination if config.termination == "learned" else None
+        if config.termination is None:
+            rules = replace(rules, terminated=None)
         tests = RowTests.of(rules, self._spec.units, learned, config.imagination.min_weight)
         with self._spec.timer.timed("imagination"):
             starts = replay.draw(config.imagination.rows, imagination.generator).obs

@@ -30,7 +30,8 @@ class ValidationConfig(EpisodesConfig):
 
 class RestorationConfig(Section):
     min_gain: NonNegative = 0.05
-    max_extra_violations: NonNegative = 1.0
+    max_extra_violations: NonNegative = 0.5
+    steps_per_violation: NonNegative = 10.0
 
 
 class ProtocolConfig(Section):

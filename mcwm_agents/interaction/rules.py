@@ -52,7 +52,7 @@ class Rules:
                 )
         return cls(**found)
 
-    def _check_termination(self, setting: str) -> None:
+    def _check_termination(self, setting: str | None) -> None:
         if setting == "rule" and self.terminated is None:
             raise InputError(
                 "termination='rule' needs a task of the suite, or `rules` that have `terminated`"

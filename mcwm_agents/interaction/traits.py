@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -43,7 +44,11 @@ def _values(env: Any) -> Iterator[tuple[str, Any]]:
     core = wrappers.unwrapped(env)
     yield "list of wrappers", wrappers.unknown_wrappers(env)
     if isinstance(core, Task):
-        yield from (("shift", repr(core._shift)), ("rules", repr(core.rules)))
+        # The predicates screen imagined rows alone, and do not change the env.
+        yield from (
+            ("shift", repr(core._shift)),
+            ("constraints", repr(replace(core.rules, plausibility=None))),
+        )
     elif spec := wrappers.remote_spec(env) or (core and core.spec):
         yield from ((name, value) for name, value in spec.kwargs.items() if name not in NOT_TRAITS)
     if core is None:

@@ -16,16 +16,20 @@ from mcwm_agents.timing import PhaseTimer
 
 
 def checkpoint_to_restore(curve: Sequence[Mapping[str, Any]], rule: RestorationConfig) -> int | None:
-    """The best checkpoint that clearly beats the last one without many more violations."""
+    """The best of the safest checkpoints that beat the last one, once violations are charged for."""
     last = curve[-1]
-    least_return = last["return_mean"] + rule.min_gain * abs(last["return_mean"])
-    most_violations = (last["violations_mean"] or 0) + rule.max_extra_violations
-    eligible = [
-        index
-        for index, point in enumerate(curve)
-        if point["return_mean"] > least_return and (point["violations_mean"] or 0) <= most_violations
-    ]
-    return max(eligible, key=lambda index: curve[index]["return_mean"], default=None)
+    price = rule.steps_per_violation * abs(last["return_mean"]) / last["length_mean"]
+    violations = [point["violations_mean"] or 0 for point in curve]
+    scores = [point["return_mean"] - price * count for point, count in zip(curve, violations, strict=True)]
+
+    def beats_last(index: int) -> bool:
+        if violations[index] < violations[-1] - rule.max_extra_violations:
+            return scores[index] >= scores[-1]
+        return scores[index] > scores[-1] + rule.min_gain * abs(last["return_mean"])
+
+    better = list(filter(beats_last, range(len(curve))))
+    most = min(violations[index] for index in (*better, -1)) + rule.max_extra_violations
+    return max((index for index in better if violations[index] <= most), key=scores.__getitem__, default=None)
 
 
 class Validator:
@@ -109,12 +113,18 @@ class Validator:
         return result
 
     def record(
-        self, means: Mapping[str, Any], online_step: int, train_steps: int, actor: nn.Module | None
+        self,
+        means: Mapping[str, Any],
+        online_step: int,
+        train_steps: int,
+        train_violations: int | None,
+        actor: nn.Module | None,
     ) -> None:
         """Add a point to the curve. With `actor`, its weights are kept for restoration."""
         if actor is not None:
             self.actors[len(self.curve)] = copy_weights(actor)
-        self.curve.append({"online_step": online_step, "target_access": train_steps + self.steps, **means})
+        spent = {"target_access": train_steps + self.steps, "train_violations": train_violations}
+        self.curve.append({"online_step": online_step, **spent, **means})
 
     def restore(
         self, actor: nn.Module, rule: RestorationConfig | None, play: Callable[[], Mapping[str, Any]]

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -67,19 +67,24 @@ class CostCheck:
 
 
 class ViolationLog:
-    """The counts of recent training episodes, and the length of the longest."""
+    """The violations of all target training steps and of recent episodes, and the longest episode."""
 
-    state_keys = ("measured", "current", "recent", "length", "longest", "cost_check")
+    state_keys = ("measured", "current", "recent", "length", "longest", "cost_check", "count")
+    state_defaults: ClassVar = {"count": None}
 
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, count: int | None = 0) -> None:
         self.window = window
+        # None if earlier steps were not counted, or were counted by another signal.
+        self.count = count
         self.measured = False
         self.current = self.length = self.longest = 0
         self.recent: list[int] = []
         self.cost_check = CostCheck()
 
-    def add(self, flag: bool | None, done: bool) -> None:
+    def add(self, flag: bool | None, done: bool, in_target: bool = True) -> None:
         self.measured |= flag is not None
+        if flag and in_target and self.count is not None:
+            self.count += 1
         self.current += bool(flag)
         self.length += 1
         if done:
@@ -91,11 +96,15 @@ class ViolationLog:
         self.current = self.length = 0
 
     def forget_flags(self) -> None:
-        self.measured, self.current, self.recent = False, 0, []
+        self.measured, self.current, self.recent, self.count = False, 0, [], None
 
     def warn_if_unseen(self, key: ViolationKey) -> None:
         if key and not self.measured:
             warnings.warn(f"no training step had violation_key={key!r} in its info", stacklevel=3)
+
+    @property
+    def total(self) -> int | None:
+        return self.count if self.measured else None
 
     @property
     def mean(self) -> float | None:

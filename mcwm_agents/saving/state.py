@@ -2,6 +2,7 @@
 
 A component lists the attributes that change in `state_keys`, or has `state_dict` and `load_state_dict` as
 torch's modules do. A dict of components is a component too. The keys are part of the file format.
+A key that older files lack has its value for them in the component's `state_defaults`.
 """
 
 from collections.abc import Collection, Mapping
@@ -48,6 +49,7 @@ def restore(component: Any, state: Any, name: str = "state") -> None:
 
 
 def restore_keys(component: Any, state: Mapping[str, Any], name: str) -> None:
+    state = {**getattr(component, "state_defaults", {}), **state}
     require_keys(component.state_keys, state, name)
     for key in component.state_keys:
         restore_attribute(component, key, state[key], f"{name}.{key}")

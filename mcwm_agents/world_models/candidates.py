@@ -27,14 +27,14 @@ EQUATIONS_HEADER = """\
 
 class DirectModelConfig(Section):
     """
-    :param termination: whether a learned head or the task's rule ends an imagined step.
+    :param termination: whether a learned head or the task's rule ends an imagined step. None ends none.
     :param split: the shares of the initial rows that are held out for early stopping and for calibration.
     :param ensemble: the size and the training of the probabilistic ensembles.
     :param termination_head: the classifier that learns terminations.
     :param refit: how often the deployed model is refitted, and on how many rows.
     """
 
-    termination: Literal["learned", "rule"] = "learned"
+    termination: Literal["learned", "rule"] | None = "learned"
     split: SplitConfig = SplitConfig()
     ensemble: EnsembleConfig = EnsembleConfig()
     termination_head: TerminationHeadConfig = TerminationHeadConfig()

@@ -19,9 +19,10 @@ OUTCOMES = ("non_finite", "implausible", "low_weight", "kept")
 
 @dataclass(frozen=True)
 class RowTests:
-    """What labels and screens imagined rows. Without a test, a row is plausible and violates nothing."""
+    """What labels and screens imagined rows. Without a test, a row goes on, and is plausible and safe."""
 
-    terminated: RowTest
+    # This one may give a probability.
+    terminated: RowTest | None = None
     violation: RowTest | None = None
     plausible: RowTest | None = None
     # A row whose weight is no higher is dropped.
@@ -31,7 +32,6 @@ class RowTests:
     def of(cls, rules: Rules, units: Units, terminated: RowTest | None, min_weight: float = 0.0) -> Self:
         """`terminated`, if it is given, takes the place of the rule."""
         ended = terminated or _row_test(rules, "terminated", units)
-        assert ended is not None
         return cls(
             ended, _row_test(rules, "violation", units), _row_test(rules, "plausible", units), min_weight
         )
@@ -83,7 +83,8 @@ class Imagination:
         plausible = finite if tests.plausible is None else finite[tests.plausible(finite)]
         kept = plausible[plausible.weight > tests.min_weight]
         if len(kept):
-            kept = replace(kept, terminated=tests.terminated(kept).float())
+            if tests.terminated is not None:
+                kept = replace(kept, terminated=tests.terminated(kept).float())
             if tests.violation is not None:
                 kept = replace(kept, violation=tests.violation(kept).float())
             self.rows = kept if self.rows is None else Transitions.join(self.rows, kept)

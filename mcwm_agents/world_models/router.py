@@ -17,14 +17,17 @@ from mcwm_agents.world_models.splits import PeriodicSplitter, RandomSplitter, Sp
 
 
 def risk_scale(fit_rows: Transitions) -> Tensor:
-    """ς: the spread of each coordinate of z = [s'; r]."""
-    return column_scale(joint(fit_rows.next_obs, fit_rows.reward))
+    """ς: the spread of each coordinate of z = [Δs; r], or 1 where that is constant."""
+    scale = column_scale(joint(fit_rows.next_obs - fit_rows.obs, fit_rows.reward))
+    # A clock's change varies by rounding alone, and would otherwise outweigh every other coordinate.
+    size = joint(fit_rows.next_obs.abs().amax(0), fit_rows.reward.new_zeros(()))
+    return scale.where(scale > torch.finfo(torch.float32).eps * size, 1.0)
 
 
 def risk(model: Predictor, rows: Transitions, scale: Tensor) -> float:
-    """The mean over rows and coordinates of ((ẑ − z)/ς)²."""
+    """The root mean square over rows and coordinates of (ẑ − z)/ς. The error in Δs is that in s'."""
     error = mean_outcome(model, rows) - joint(rows.next_obs, rows.reward)
-    return (error.double() / scale).square().mean().item()
+    return (error.double() / scale).square().mean().sqrt().item()
 
 
 def lowest_risk(risks: Mapping[str, float]) -> str:

@@ -33,9 +33,17 @@ pytestmark = pytest.mark.usefixtures("scratch_folder")
 MECHANISMS = {"confidence": None, "violation_cost": None, "actor_route": None, "predicates": False}
 
 
+def test_mbpo_ends_no_imagined_step_unless_it_is_told_to():
+    for settings, ends in (({}, False), ({"termination": "rule"}, True)):
+        rows = world_of(tiny_mbpo(WALKER, imagination={"rows": 400}, **settings).learn(75)).imagination.rows
+        assert (rows.next_obs[:, 1].abs() > 1).any() and bool(rows.terminated.any()) == ends
+
+
 def test_mbpo_is_mcwm_on_the_direct_route_with_every_mechanism_off():
     imagined_actor = {"actor_route": {"min_ratio": 0, "imagined_share": 1}}
-    bare = tiny_mcwm(WALKER, route="direct", restoration=None, **MECHANISMS | imagined_actor).learn(120)
+    bare = tiny_mcwm(
+        WALKER, route="direct", restoration=None, termination=None, **MECHANISMS | imagined_actor
+    ).learn(120)
     mbpo = tiny_mbpo(WALKER).learn(120)
     assert same(mbpo.policy.state_dict(), bare.policy.state_dict())
     assert (world_of(mbpo).imagination.rows.weight == 1).all()

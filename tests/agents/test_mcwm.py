@@ -43,7 +43,7 @@ def spy(model, owner, name):
 def test_the_automatic_run_equals_its_selected_forced_run_and_not_the_other(env):
     runs = {}
     for route in ("auto", "direct", "residual"):
-        model = tiny_mcwm(env, route=route)
+        model = tiny_mcwm(env, route=route, imagination={"rows": 200})
         log = Recorder(model)
         model.learn(110)
         runs[route] = whole_state(model), log.rows, model.diagnostics()["route"]
@@ -100,7 +100,7 @@ def test_imagined_rows_follow_the_tasks_rules_and_pay_the_cost():
     height, pitch = rows.next_obs[:, 0], rows.next_obs[:, 1]
     assert torch.equal(rows.violation.bool(), height > 1.25) and rows.violation.any()
     assert torch.equal(rows.terminated.bool(), (height <= 0.8) | (pitch.abs() >= 1)) and rows.terminated.any()
-    assert rows.next_obs[:, 8:].abs().max() <= 20
+    assert rows.next_obs[:, 8:].abs().max() <= 10
 
     batch = updates[-1][1]
     stored = rows[torch.cdist(batch.next_obs.double(), rows.next_obs.double()).argmin(1)]

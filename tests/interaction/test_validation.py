@@ -1,5 +1,5 @@
 import pytest
-from toys import HORIZON, Slider, same, tiny_mcwm, tiny_sac
+from toys import HORIZON, Slider, every_agent, same, tiny_mcwm, tiny_sac
 
 from mcwm_agents.interaction import episodes, validation
 from mcwm_agents.interaction.config import RestorationConfig
@@ -12,7 +12,15 @@ from mcwm_agents.nn.optimiser import copy_weights
     [
         ([(104, 0), (100, 0)], None),
         ([(106, 0), (120, 0), (110, 0), (100, 0)], 1),
-        ([(106, 3), (200, 3.2), (100, 2)], 0),
+        ([(120, 2.4), (900, 2.6), (100, 2)], 0),
+        # In episodes of 100 steps, a violation is worth a tenth of the last return.
+        ([(81, 0), (100, 2)], 0),
+        ([(79, 0), (100, 2)], None),
+        ([(100, 1.6), (100, 2)], None),
+        ([(5, 0), (300, 0.2), (400, 5), (430, 34)], 1),
+        ([(5, 0), (91, 0.2), (100, 1.2)], 1),
+        ([(-119, 0), (-100, 2)], 0),
+        ([(0, 0), (0, 2)], 0),
         ([(-96, 0), (-100, 0)], None),
         ([(-94, 0), (-100, 0)], 0),
         ([(0, 0), (0, 0)], None),
@@ -20,7 +28,10 @@ from mcwm_agents.nn.optimiser import copy_weights
     ],
 )
 def test_the_restoration_rule(curve, expected):
-    curve = [{"return_mean": value, "violations_mean": violations} for value, violations in curve]
+    curve = [
+        {"return_mean": value, "violations_mean": violations, "length_mean": 100}
+        for value, violations in curve
+    ]
     assert checkpoint_to_restore(curve, RestorationConfig()) == expected
 
 
@@ -57,6 +68,35 @@ def test_validation_runs_apart_from_training_and_every_step_is_counted():
     assert [point["target_access"] for point in curve] == [60 + 55 * k for k in range(1, 9)]
 
 
+@every_agent
+def test_training_violations_are_counted_in_the_target_alone(make):
+    target = Slider()
+    model = make(target, eval_env=Slider()).learn(100)
+    flags = [after > 0.5 for *_, after in target.history]
+    facts = model.diagnostics()
+    assert facts["train_violations"] == sum(flags) > 0
+    assert [point["train_violations"] for point in facts["validation"]] == [sum(flags[:80]), sum(flags)]
+
+
+def test_training_violations_are_none_where_any_step_was_not_measured():
+    assert tiny_sac(lambda: Slider(reports=False)).learn(70).diagnostics()["train_violations"] is None
+    model = tiny_sac(violation_key=False).learn(70)
+    model.violation_key = "cost"
+    assert model.learn(20).diagnostics()["train_violations"] is None
+
+
+def test_an_agent_that_trains_in_the_simulator_has_no_training_violation():
+    model = tiny_sac(env_is_simulator=True, eval_env=Slider()).learn(70)
+    assert model.replay_buffer.violations.any() and model.diagnostics()["train_violations"] == 0
+
+
+def test_training_violations_go_on_through_a_file_and_a_new_target():
+    first, second = Slider(), Slider(drift=1.0)
+    tiny_sac(first, validation=None).learn(70).save("agent")
+    model = tiny_sac.cls.load("agent", second, same_target=False).learn(30)
+    assert model.diagnostics()["train_violations"] == sum(x > 0.5 for *_, x in first.history + second.history)
+
+
 def test_validation_leaves_training_as_it_was():
     with_it, without = tiny_sac().learn(100), tiny_sac(validation=None).learn(100)
     assert (with_it.access["target_validation"], without.access["target_validation"]) == (2 * HORIZON, 0)
@@ -69,7 +109,7 @@ def test_only_mcwm_restores_its_best_actor_and_can_then_go_on(make, restored_fro
 
     def scripted(*args):
         actors.append(copy_weights(model.actor))
-        return {"return_mean": next(returns, 99.0), "violations_mean": 0.0, "episodes": []}
+        return {"return_mean": next(returns, 99.0), "violations_mean": 0.0, "length_mean": 1, "episodes": []}
 
     monkeypatch.setattr(validation, "evaluate", scripted)
     model.learn(100)

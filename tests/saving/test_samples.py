@@ -56,7 +56,8 @@ def test_a_stored_run_opens_whole(run):
 
 def test_a_stored_config_runs_again():
     assert main(["train", "--conf-file", str(SAMPLES / "v1/mcwm/config.yml"), "--run-dir", "r"]) == 0
-    assert summary("r")["updates"] == summary(SAMPLES / "v1/mcwm")["updates"]
+    for steps in ("target_train", "simulator"):
+        assert summary("r")["access"][steps] == summary(SAMPLES / "v1/mcwm")["access"][steps]
 
 
 def test_format_1_stays_unscaled_where_scaling_is_now_the_default():
@@ -89,6 +90,7 @@ def test_a_stored_checkpoint_resumes(version, capsys):
     assert "Resuming from step 99" in capsys.readouterr().out
     assert summary("r")["validation"][0] == summary(SAMPLES / version / "mcwm")["validation"][0]
     assert summary("r")["access"]["target_train"] == 120
+    assert summary("r")["train_violations"] is None
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

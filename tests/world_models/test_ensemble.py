@@ -127,7 +127,16 @@ def test_the_termination_head_waits_for_twenty_terminal_rows_then_learns_the_bou
     head.refit(rows[:10], rows[10 : twentieth + 1])
     assert head.fitted
     head.refit(rows[:2000], rows[2000:2300])
-    assert (head(rows[2300:]) == ended[2300:]).float().mean() > 0.98
+    assert ((head(rows[2300:]) > 0.5) == ended[2300:]).float().mean() > 0.98
+
+
+def test_the_head_gives_a_probability_and_only_while_over_two_rows_in_a_hundred_are_terminal():
+    head = TerminationHead(2, 1, TerminationHeadConfig(learning_rate=1e-2, refit_epochs=100), generator())
+    alike = Transitions.of(torch.ones(2000, 2), torch.ones(2000, 1), torch.ones(2000), torch.ones(2000, 2))
+    for every, probability in ((4, 0.25), (50, 0), (40, 0.025)):
+        rows = replace(alike, terminated=(torch.arange(2000) % every == 0).float())
+        head.refit(rows[:1600], rows[1600:])
+        assert head(rows[:1]).item() == pytest.approx(probability, rel=0.1)
 
 
 def test_a_head_that_finds_no_termination_shows_in_its_recall():

@@ -63,23 +63,31 @@ def test_the_split_uses_every_row_once(rows, seed):
 
 
 def test_risk_by_hand():
-    # On the fit rows s' has SDs 2 and 0 (which counts as 1), and r has SD 5.
-    fit_rows = Transitions.of(torch.ones(2, 2), torch.zeros(2, 1), [0, 10], [[0, 7], [4, 7]])
+    # On the fit rows Δs has SDs 2 and 0 (which counts as 1), and r has SD 5. Those of s' are 7 and 1.
+    fit_rows = Transitions.of([[0, 1], [10, 3]], torch.zeros(2, 1), [0, 10], [[0, 7], [14, 9]])
     calibration = Transitions.of(torch.zeros(2, 2), torch.zeros(2, 1), [5, 0], [[2, 3], [4, 0]])
     zero = Known(lambda obs, action: (obs, torch.zeros(2)))
-    assert risk(zero, calibration, risk_scale(fit_rows)) == pytest.approx((1 + 9 + 1 + 4 + 0 + 0) / 6)
+    squares = 1 + 9 + 1 + 4 + 0 + 0
+    assert risk(zero, calibration, risk_scale(fit_rows)) == pytest.approx(math.sqrt(squares / 6))
+
+
+def test_the_rounding_of_a_clock_is_no_spread():
+    time = (0.1 * torch.arange(1001, dtype=torch.float64)).float()[:, None]
+    assert time.diff(dim=0).std() > 1e-6
+    rows = Transitions.of(time[:-1], torch.zeros(1000, 1), torch.zeros(1000), time[1:])
+    assert risk_scale(rows).tolist() == [1, 1]
 
 
 def test_a_shared_hard_part_and_a_simple_shift_route_residual():
     world = fit(curved, dataset(curved_and_shifted, 150), epochs=60)
     assert world.selected == "residual"
-    assert world.risks["residual"] < world.risks["direct"] / 3
+    assert world.risks["residual"] < world.risks["direct"] / 1.7
 
 
 def test_a_misleading_simulator_routes_direct():
     world = fit(curved, dataset(linear, 150), epochs=60)
     assert world.selected == "direct"
-    assert world.risks["direct"] < world.risks["residual"] / 3
+    assert world.risks["direct"] < world.risks["residual"] / 1.7
 
 
 def test_a_tie_goes_to_residual(monkeypatch):

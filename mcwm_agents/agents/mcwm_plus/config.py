@@ -64,6 +64,10 @@ class PlusResidualConfig(ResidualConfig):
     refit_patience: Count = 3
 
 
+class PlusTerminationHeadConfig(TerminationHeadConfig):
+    min_terminal_share: Fraction = 0.0
+
+
 class ReroutingConfig(Section):
     growth: Annotated[Real, Field(gt=1)] = 2.0
 
@@ -102,7 +106,7 @@ class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
     violation_budget: NonNegative | None = 0.5
     violation_cost: AdaptiveCostConfig = AdaptiveCostConfig()
     ensemble: SteppedEnsembleConfig = SteppedEnsembleConfig()
-    termination_head: TerminationHeadConfig = TerminationHeadConfig()
+    termination_head: PlusTerminationHeadConfig = PlusTerminationHeadConfig()
     residual: PlusResidualConfig = PlusResidualConfig()
     refit: PlusRefitConfig = PlusRefitConfig()
     rerouting: ReroutingConfig | None = ReroutingConfig()

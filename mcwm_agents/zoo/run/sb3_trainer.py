@@ -136,6 +136,7 @@ class SB3Trainer(Trainer):
             },
             "route": None,
             "updates": self.model._n_updates,
+            "train_violations": self._protocol.violations.total,
             "validation": validator.curve,
             "restored_from": None,
             "precision": "float32",
@@ -233,7 +234,7 @@ class ProtocolCallback(BaseCallback):
             with naming_step(step):
                 longest = self.violations.longest
                 result = validator.play(trainer.act, self._eval_env, trainer.violated, longest, self.timer)
-            validator.record(result, step - initial, step, None)
+            validator.record(result, step - initial, step, self.violations.total, None)
             log_measured(logger, "validation", validator.curve[-1])
         elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
             return
