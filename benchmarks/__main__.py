@@ -8,6 +8,8 @@ PARTS = {
     "update": "the paper's update and mcwm_plus's, beside SB3, SBX and the arithmetic's limit (two minutes)",
     "model": "a gradient step of each world model",
     "step": "a step of each task beside the stock env's",
+    "latency": "from an observation to the next action, while a robot trains (three minutes)",
+    "logs": "loading a million logged steps",
     "report": "a report on 5,400 made-up records",
     "scaling": "time a step and memory over ten times the paper's steps, with small networks (half an hour)",
     "run": "whole runs at the paper's budget, by phase (up to half an hour each)",

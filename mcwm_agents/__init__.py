@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from mcwm_agents.agents.mbpo import MBPO as MBPO
     from mcwm_agents.agents.mcwm import MCWM as MCWM
     from mcwm_agents.agents.mcwm_plus.agent import MCWMPlus as MCWMPlus
+    from mcwm_agents.agents.routed_world_model import RoutedWorldModel as RoutedWorldModel
     from mcwm_agents.interaction.rules import Rules as Rules
-    from mcwm_agents.world_models.standalone import RoutedWorldModel as RoutedWorldModel
 
 _PATHS = agent_classes() | {
-    "RoutedWorldModel": "mcwm_agents.world_models.standalone:RoutedWorldModel",
+    "RoutedWorldModel": "mcwm_agents.agents.routed_world_model:RoutedWorldModel",
     "Rules": "mcwm_agents.interaction.rules:Rules",
 }
 __all__ = sorted(_PATHS)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
@@ -46,6 +48,16 @@ def unknown(kind: str, name: object, choices: Iterable[str], shown: Iterable[str
     close = near_miss(name, choices)
     hint = f"did you mean {close!r}?" if close else f"choose from {', '.join(shown or choices)}"
     return f"unknown {kind} {one_line(repr(name))}: {hint}"
+
+
+def extra(module: str, name: str) -> Any:
+    """Import a module that comes with the package's extra of that name."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs the extra {name!r} ({error}): run pip install '.[{name}]' in the clone"
+        ) from error
 
 
 def check_format(found: object, current: int, what: str) -> None:

@@ -9,6 +9,7 @@ from toys import TINY, TINY_BACKBONE, tiny_settings
 from mcwm_agents.registry import ALGORITHMS, class_name
 from mcwm_agents.zoo.algorithms import is_agent
 from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.run.checkpoints import Checkpoints
 
 WALKER = "MCWM/WalkerFriction-v5"
 TOY = ["--env", "Toy/Slider-v0", "--sim-env", "Toy/SliderSim-v0"]
@@ -61,7 +62,11 @@ def at_call(patch, owner, name, number, action):
     return calls
 
 
-def crashed(owner, name, number, *args, **kwargs):
+def crashed(owner, name, number, *args, just_saved=False, **kwargs):
+    """`just_saved` has a checkpoint fall due just before the crash, and at each simulator episode."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        at_call(patch, owner, name, number, crash)
+        calls = at_call(patch, owner, name, number, crash)
+        if just_saved:
+            due = property(lambda self: len(calls) == number - 1 or self.trainer.simulator_progress())
+            patch.setattr(Checkpoints, "_overdue", due)
         train(*args, **kwargs)

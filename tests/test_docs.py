@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import tomllib
 from collections import ChainMap
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 from ruamel.yaml import YAML
-from runs import WALKER, Crash, at_call, crash, summary, tiny
+from runs import WALKER, at_call, summary, tiny
 from toys import TINY_BACKBONE
 
 from mcwm_agents import EnsembleSAC
@@ -83,11 +84,11 @@ def test_the_contributors_agent_runs_from_the_command_line_and_in_a_study(
     Path("cautious.py").write_text(AGENT)
     monkeypatch.syspath_prepend(scratch_folder)
     algo = "cautious:CautiousSAC"
-    settings = TINY_BACKBONE | {"sim_steps": 100, "sim_random_steps": 40, "cost": 2, "checkpoint_seconds": 0}
+    settings = TINY_BACKBONE | {"sim_steps": 100, "sim_random_steps": 40, "cost": 2}
     words = ["train", "--algo", algo, "--env", WALKER, "--run-dir", "r", *tiny(settings)]
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        at_call(patch, EnsembleSAC, "_store_transition", 90, crash)
-        main(words)
+    with pytest.MonkeyPatch.context() as patch:
+        at_call(patch, EnsembleSAC, "_store_transition", 89, lambda: signal.raise_signal(signal.SIGTERM))
+        assert main(words) == 143
     assert main([*words, "--resume"]) == 0
     assert "from step 89, exactly" in capsys.readouterr().out
     record = summary("r")

@@ -1,5 +1,7 @@
 import importlib.util
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -7,10 +9,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from runs import SETTINGS, WALKER, command, summary, train
+from runs import SETTINGS, WALKER, command, summary, tiny, train
+from toys import TINY_PLUS
 
-from mcwm_agents import MCWM
+from mcwm_agents import MCWM, MCWMPlus
 from mcwm_agents.nn import kernel
+from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.run.provenance import CODE_FINGERPRINT
 
 ROOT = Path(__file__).parents[1]
@@ -40,6 +44,31 @@ def test_the_custom_candidate(capsys):
     custom_candidate.main()
     printed = capsys.readouterr().out
     assert "from speed 1 with no push: [0.1 0.7]" in printed and "the agent deploys: linear" in printed
+
+
+def test_the_real_time_plant_drops_its_link_and_no_step_is_lost(capsys):
+    import servo_rig
+
+    servo_rig.main(150, **TINY_PLUS | {"validation": {"episodes": 1, "checkpoints": 1}})
+    printed = capsys.readouterr().out
+    assert "After 81 steps, the plant dropped its link" in printed
+    assert "The plant took 200 steps: 150 are stored, and 50 were validation" in printed
+
+
+def test_the_tutorial(capsys):
+    import servo_log
+
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8").replace("\\\n", "")
+    log, training, export = map(shlex.split, re.findall(r"```sh\n(.*?)```", page, re.S))
+    assert log[1] == "servo_log.py"
+    servo_log.main(log[2], episodes=2)
+    brief = tiny(TINY_PLUS | {"validation": {"episodes": 1, "checkpoints": 1}})[2:-1]
+    assert main([*training[1:], "-n", "50", *brief, "test.episodes:1"]) == main(export[1:]) == 0
+    assert summary("servo-run")["access"].items() >= {"target_logged": 98, "target_train": 50}.items()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    wanted, _ = MCWMPlus.load("servo-run/model.zip").predict([0.5, 0.0], deterministic=True)
+    assert names["volts"][0] == pytest.approx(wanted, abs=1e-4)
 
 
 # Not imported here: it would replace Gymnasium's `TimeLimit` for every later test.

@@ -12,24 +12,27 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, get_device
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from mcwm_agents.agents import persistence
 from mcwm_agents.agents.config import FIXED_OPTIONS, AgentConfig, parse_arguments
 from mcwm_agents.agents.progress import Progress
 from mcwm_agents.agents.settings import FixedOption, Input, Setting, refuse_changes
 from mcwm_agents.agents.signature import by_name, document
-from mcwm_agents.data.datasets import DataSource, Logged, load_transitions
 from mcwm_agents.data.flags import ViolationKey
+from mcwm_agents.data.logs.arrays import Logged
+from mcwm_agents.data.logs.expected import Expected
+from mcwm_agents.data.logs.sources import DataSource, load_transitions
 from mcwm_agents.data.replay import COLUMNS, Replay
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction import twins
-from mcwm_agents.interaction.envs import EnvSource, is_recipe, open_target
+from mcwm_agents.interaction.envs import EnvSource, is_recipe, observation_space, open_target, require_spaces
 from mcwm_agents.interaction.rules import Rules
 from mcwm_agents.interaction.simulator import Simulator
 from mcwm_agents.interaction.target import Target
 from mcwm_agents.interaction.validation import Validator
 from mcwm_agents.interaction.violations import DEFAULT_KEYS, ViolationLog
+from mcwm_agents.interaction.wrappers import time_limit
 from mcwm_agents.memory import require_networks
 from mcwm_agents.nn.precision import require_supported, resolve_precision
 from mcwm_agents.sac.policy import EnsembleSACPolicy
@@ -42,12 +45,13 @@ from mcwm_agents.timing import PhaseTimer
 class BaseAgent(OffPolicyAlgorithm):
     """SB3's off-policy algorithm, with a strict config and a file that holds only data.
 
-    :param policy: "MlpPolicy", or a subclass of the agent's policy.
-    :param env: the target, as an env, a one-env VecEnv, an id or a factory.
+    :param policy: "MlpPolicy" or "MultiInputPolicy", which are the same, or a subclass of that policy.
+    :param env: the target, as an env, a VecEnv, an id or a factory.
     :param action_noise: one of SB3's, added to the policy's actions.
-    :param eval_env: a separate target for validation. Found by itself for an id, a factory or a suite task.
+    :param eval_env: the target to validate on, which may be `env`. Found for an id, a factory or a task.
     :param sim_env: the simulator, as an env, an id or a factory. A task of the suite brings its own.
     :param target_data: logged target transitions, which take the place of the initial steps.
+    :param trusted: let logged transitions be a pickle, which runs the code in it.
     :param rules: what is known of the task. By default the env's own `rules`, if it has any.
     :param stats_window_size: the number of training episodes that logged means are taken over.
     :param tensorboard_log: the folder for TensorBoard's files.
@@ -65,7 +69,6 @@ class BaseAgent(OffPolicyAlgorithm):
     config: AgentConfig
     policy: EnsembleSACPolicy
     replay_buffer: Replay
-    observation_space: gym.spaces.Box
     action_space: gym.spaces.Box
 
     # An agent that takes `sim_env` sets this before it calls this constructor.
@@ -73,8 +76,8 @@ class BaseAgent(OffPolicyAlgorithm):
     # The names of the user's code that was missing from the file that this agent came from.
     _left_out: Sequence[str] = ()
     _is_built = False
-    # Like the device, this is not saved.
-    cuda_graphs = False
+    # Like the device, these are not saved.
+    cuda_graphs = _trusts_logs = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -91,6 +94,7 @@ class BaseAgent(OffPolicyAlgorithm):
         *args: Any,
         eval_env: EnvSource | None = None,
         target_data: DataSource | None = None,
+        trusted: bool = False,
         rules: Rules | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -106,7 +110,8 @@ class BaseAgent(OffPolicyAlgorithm):
         action_noise = settings.pop("action_noise", None)
         config = parse_arguments(type(self).__name__, self.config_class, settings)
         own_policy = self.policy_aliases["MlpPolicy"]
-        if policy != "MlpPolicy" and not (isinstance(policy, type) and issubclass(policy, own_policy)):
+        chosen = own_policy if policy in ("MlpPolicy", "MultiInputPolicy") else policy
+        if not (isinstance(chosen, type) and issubclass(chosen, own_policy)):
             raise InputError(f"policy {policy!r} is not supported: use 'MlpPolicy'")
         if seed is not None and not isinstance(seed, int | np.integer):
             raise InputError(f"seed: expected an integer, got {seed!r}")
@@ -116,7 +121,7 @@ class BaseAgent(OffPolicyAlgorithm):
         self._timer, self._progress = PhaseTimer(), Progress(config)
         self._target = Target(config, eval_env, rules)
         super().__init__(
-            policy,
+            chosen,
             None if env is None else open_target(env),  # type: ignore[arg-type]
             config.learning_rate,
             action_noise=action_noise,
@@ -126,8 +131,12 @@ class BaseAgent(OffPolicyAlgorithm):
             device=device,
             seed=None if seed is None else int(seed),
             sde_support=False,
+            support_multi_env=True,
         )
-        self.config, self.cuda_graphs = config, cuda_graphs
+        self.config, self.cuda_graphs, self._trusts_logs = config, cuda_graphs, trusted
+        self.n_envs = 1
+        if self.env is not None:
+            self.n_envs, self.observation_space = self.env.num_envs, observation_space(self.env)
         self._target.recipe = env if is_recipe(env) else None
         if _init_setup_model:
             try:
@@ -162,6 +171,7 @@ class BaseAgent(OffPolicyAlgorithm):
             "replay_buffer": self.replay_buffer,
             "validator": self._validator,
             "violations": self._violations,
+            "env_normalisation": self.policy.env_normalisation,
         }
 
     def _resolve_auto_settings(self) -> None:
@@ -181,6 +191,7 @@ class BaseAgent(OffPolicyAlgorithm):
         policy = self.policy_class(
             *spaces, self._streams, dtype, scaling=self.config.scaling, **self.policy_kwargs
         )
+        cast(EnsembleSACPolicy, policy).env_normalisation.follow(self._vec_normalize_env)
         return cast(EnsembleSACPolicy, policy).to(self.device)
 
     def _make_replay(self) -> Replay:
@@ -199,19 +210,36 @@ class BaseAgent(OffPolicyAlgorithm):
 
     def _load_rows(self, source: DataSource, role: str, violation_key: ViolationKey = False) -> Logged:
         spaces = self.observation_space, self.action_space
-        return load_transitions(source, role, self.device, self.policy.units.dtype, *spaces, violation_key)
+        wanted = Expected(
+            *spaces,
+            self._target.names,
+            None if self.env is None else time_limit(self.env),
+            violation_key,
+            self._trusts_logs,
+        )
+        return load_transitions(source, role, self.device, self.policy.units.dtype, wanted)
 
     def _add_logged(self, source: DataSource) -> None:
-        rows, has_signal = self._load_rows(source, "target_data", self.config.violation_key)
-        if len(rows) >= self.buffer_size:
-            raise InputError(f"target_data has {len(rows):,} rows: raise buffer_size above that")
+        rows, unpaired, has_signal = self._load_rows(source, "target_data", self.config.violation_key)
+        if (count := len(rows) + len(unpaired)) >= self.buffer_size:
+            raise InputError(f"target_data has {count:,} rows: raise buffer_size above that")
         if self.config.trains_in_simulator:
             raise InputError("an agent that trains in the simulator takes no target_data")
         rule = None if self.config.violation_key else self._target.rules.violation
         if rule is not None and not has_signal:
             rows.violation.copy_(torch.as_tensor(rule(rows.next_obs.cpu().numpy())).bool())
+        # In front, so that the rows which a model may learn from lie together.
+        self.replay_buffer.add_rows(unpaired)
         self.replay_buffer.add_rows(rows)
-        self._progress.logged_rows = len(rows)
+        self._progress.logged_rows, self._progress.unpaired_rows = len(rows), len(unpaired)
+        self._mark_replay()
+
+    def _mark_replay(self) -> None:
+        """Tell the replay which of its rows are which."""
+        progress, replay = self._progress, self.replay_buffer
+        replay.current_rows = progress.target_rows + progress.waiting if progress.earlier_rows else None
+        replay.paired_rows = progress.logged_rows + progress.taken if progress.unpaired_rows else None
+        replay.waiting, replay.stride = progress.waiting, self.n_envs
 
     def _check_ready(self) -> None:
         """Refuse to start what could not be finished, before a real step is spent."""
@@ -223,7 +251,11 @@ class BaseAgent(OffPolicyAlgorithm):
                 f"this agent was saved with its own {' and '.join(missing)}, and a model file holds no code: "
                 f"pass {' and '.join(f'{name}=...' for name in missing)} to `load`"
             )
-        if progress.steps and not self.replay_buffer.size():
+        if self.config.round_episodes and self.n_envs > 1:
+            raise InputError(
+                f"train_freq in episodes needs one env, since {self.n_envs} do not end theirs together"
+            )
+        if (progress.taken or progress.logged_rows) and not self.replay_buffer.size():
             raise InputError(
                 "this model was saved without its replay buffer: call `load_replay_buffer` first"
             )
@@ -234,7 +266,7 @@ class BaseAgent(OffPolicyAlgorithm):
         if self._target.was_edited():
             self._validator.mark_stale()
         self._compare_targets(same_target=True)
-        self.replay_buffer.current_rows = progress.target_rows if progress.earlier_rows else None
+        self._mark_replay()
 
     def _check_inputs(self) -> None:
         """An agent's own part of `_check_ready`."""
@@ -250,7 +282,7 @@ class BaseAgent(OffPolicyAlgorithm):
         if self.seed is not None:
             self.action_space.seed(self._streams.seed("action space"))
             if self.env is not None:
-                self.env.seed(self._streams.seed(f"target from step {self._progress.steps}"))
+                self.env.seed(self._streams.seed(f"target from step {self._progress.taken}"))
 
     def close(self) -> None:
         """Close the envs that the agent opened: twins, and those given as an id or a factory."""
@@ -308,11 +340,11 @@ class BaseAgent(OffPolicyAlgorithm):
         if new.violation_key != old.violation_key and (
             old.violation_key is not None or new.violation_key not in DEFAULT_KEYS
         ):
-            if progress.steps:
+            if progress.taken:
                 self._violations.forget_flags()
             self.replay_buffer.flag_by(None if new.violation_key else self._target.rules.violation)
         if new.trains_in_simulator != old.trains_in_simulator:
-            progress.other_domain_steps = progress.steps - progress.other_domain_steps
+            progress.other_domain_steps = progress.taken - progress.other_domain_steps
 
     def _spent_settings(self) -> tuple[str, ...]:
         """Patterns for the settings that the agent will never read again."""
@@ -327,7 +359,12 @@ class BaseAgent(OffPolicyAlgorithm):
         same_target: bool | None = None,
     ) -> None:
         """Go on in `env`. `eval_env` and `same_target` are as for `load`."""
-        super().set_env(open_target(env), force_reset)
+        venv = open_target(env)
+        require_spaces(venv, self.observation_space, self.action_space)
+        if force_reset or venv.num_envs != self.n_envs:
+            self._last_obs = None
+        self.env, self.n_envs, self._vec_normalize_env = venv, venv.num_envs, unwrap_vec_normalize(venv)
+        self.policy.env_normalisation.follow(self._vec_normalize_env)
         # The old validation env stood for the old target.
         self._target.validation.source, self._target.recipe = eval_env, env if is_recipe(env) else None
         self._attach()
@@ -336,7 +373,7 @@ class BaseAgent(OffPolicyAlgorithm):
     def _compare_targets(self, same_target: bool | None) -> None:
         """Nothing that was measured on one target may judge another."""
         differs = self._target.update_traits()
-        if not self._progress.steps:
+        if not self._progress.taken:
             return
         if same_target is None and differs.get("env"):
             warnings.warn(
@@ -352,7 +389,7 @@ class BaseAgent(OffPolicyAlgorithm):
     def _begin_target(self) -> None:
         """Keep what was learned, and drop what was measured. The old rows stay stored, and are not drawn."""
         progress = self._progress
-        progress.earlier_rows = progress.logged_rows + progress.steps
+        progress.earlier_rows = progress.logged_rows + progress.taken
         progress.forget_owed_work()
         self._validator.forget(progress.online_step)
         self._violations = ViolationLog(self._stats_window_size, self._violations.count)
@@ -392,7 +429,7 @@ class BaseAgent(OffPolicyAlgorithm):
 
         :param same_target: whether `env` is the target that the agent was trained on. By default that is
             judged from the env's class, its arguments and its MuJoCo model.
-        :param trusted: run the code in a file of format 1, in place of passing it again.
+        :param trusted: run the code in a file of format 1, in place of passing it again, or in `sim_data`.
         :param kwargs: settings to change, and inputs such as `rules`, `candidates` and `sim_env`.
         """
         require_supported(device)
@@ -401,15 +438,19 @@ class BaseAgent(OffPolicyAlgorithm):
         agent = persistence.load(
             cls, path, env, get_device(device), custom_objects or {}, kwargs, same_target, trusted
         )
-        if env is not None and force_reset:
+        # Only a normalised observation is saved, and it cannot be gone on from.
+        if env is not None and (force_reset or agent._vec_normalize_env is not None or agent.n_envs > 1):
             agent._last_obs = None
         return agent
 
     def _finish_loading(self, stored: AgentConfig, same_target: bool | None) -> None:
         self._seed_env()
+        if self.env is not None:
+            self.policy.env_normalisation.follow(self._vec_normalize_env)
+        self._mark_replay()
         self._settings_changed(stored)
         self._compare_targets(same_target)
-        if 0 < self._progress.steps >= min(stored.initial_steps, self.config.initial_steps):
+        if 0 < self._progress.taken >= min(stored.initial_steps, self.config.initial_steps):
             refuse_changes(stored, self.config, ["initial_steps"], "the initial phase is over")
         refuse_changes(stored, self.config, self._spent_settings(), "the work that it governs is done")
 

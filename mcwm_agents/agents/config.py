@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.config import ProtocolConfig, RestorationConfig
@@ -12,12 +12,28 @@ from mcwm_agents.sac.config import SACConfig
 from mcwm_agents.schema import Count, Integer, Rows, parse
 
 
+def _frequency(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) == 2:
+        unit = getattr(value[1], "value", value[1])
+        if unit not in ("step", "episode"):
+            raise ValueError(f"the unit must be 'step' or 'episode', got {unit!r}")
+        return value[0] if unit == "step" else (value[0], unit)
+    return value
+
+
+Frequency = Annotated[Count | tuple[Count, Literal["episode"]], BeforeValidator(_frequency)]
+
+
 class AgentConfig(SACConfig, ProtocolConfig):
     """
     :param buffer_size: rows in the replay buffer.
     :param batch_size: rows in an update.
-    :param train_freq: environment steps between rounds of updates.
-    :param gradient_steps: updates in a round, or -1 for one each environment step.
+    :param train_freq: environment steps between rounds of updates, or (1, "episode") to learn only between
+        episodes.
+    :param gradient_steps: updates in a round, or -1 for one each environment step. Between episodes, there
+        is a round for each step that was taken.
+    :param n_steps: the most steps in the return of a real row.
+    :param offline_steps: the rounds of updates in `learn(0)`. By default one a logged row, up to 50,000.
     :param budget: the total steps that schedules span, when `learn` is called in pieces.
     :param precision: of the large matrix products. "auto" is bfloat16 on a CPU that has it, else float32.
     :param scaling: whether to work in standard units. "auto" does, except for the paper's own runs.
@@ -26,21 +42,19 @@ class AgentConfig(SACConfig, ProtocolConfig):
 
     buffer_size: Count = 1_000_000
     batch_size: Annotated[Rows, Field(ge=2)] = 256
-    train_freq: Count = 1
+    train_freq: Frequency = 1
     gradient_steps: Annotated[Integer, Field(le=1_000_000)] = 1
+    n_steps: Annotated[Count, Field(le=1_000)] = 1
+    offline_steps: Count | None = None
     budget: Count | None = None
     precision: Precision = "auto"
     scaling: bool | Literal["auto"] = "auto"
     restoration: RestorationConfig | None = None
 
-    @field_validator("train_freq", mode="before")
-    @classmethod
-    def _in_steps(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple) and len(value) == 2:
-            if getattr(value[1], "value", value[1]) != "step":
-                raise ValueError("only a frequency in steps is supported")
-            return value[0]
-        return value
+    @property
+    def round_steps(self) -> int:
+        """The steps that a round of updates stands for."""
+        return self.train_freq if isinstance(self.train_freq, int) else 1
 
     @field_validator("gradient_steps")
     @classmethod
@@ -60,13 +74,11 @@ class AgentConfig(SACConfig, ProtocolConfig):
         vars(self).update(values)
 
 
-# Options of SB3's SAC, each with the only value that works here.
+# Options of SB3's SAC, each with the only value that works here. docs/agents.md gives the reasons.
 FIXED_OPTIONS: dict[str, Any] = {
     "replay_buffer_class": None,
     "replay_buffer_kwargs": None,
     "optimize_memory_usage": False,
-    "n_steps": 1,
-    "target_update_interval": 1,
     "use_sde": False,
     "sde_sample_freq": -1,
     "use_sde_at_warmup": False,

@@ -1,28 +1,28 @@
-"""EnsembleSAC: the training loop that every agent shares, and on its own the paper's SAC."""
+"""EnsembleSAC: the paper's SAC, and the base class whose hooks the other agents override."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
-from stable_baselines3.common.vec_env import VecEnv
 
+from mcwm_agents.agents import training_loop
 from mcwm_agents.agents.base import BaseAgent
 from mcwm_agents.agents.collector import Collector
 from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.simulator_phase import PretrainingConfig, SimulatorPhase
 from mcwm_agents.data.replay import Replay
+from mcwm_agents.data.returns import n_step_rows
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError, naming_step
 from mcwm_agents.interaction.logs import Metrics, log_measured
 from mcwm_agents.nn import graphs
-from mcwm_agents.nn.precision import emulates
+from mcwm_agents.nn.optimiser import Adam
 from mcwm_agents.sac.learner import Learner
 from mcwm_agents.sac.networks import Actor, Critics
 from mcwm_agents.world_models.base import ModelSpec
@@ -119,11 +119,15 @@ class EnsembleSAC(BaseAgent):
     def access(self) -> dict[str, int]:
         """Environment steps taken so far, by purpose."""
         progress = self._progress
-        here, other = progress.steps - progress.other_domain_steps, progress.other_domain_steps
+        here, other = progress.taken - progress.other_domain_steps, progress.other_domain_steps
         target, simulator = (other, here) if self.config.trains_in_simulator else (here, other)
         return {
             "target_train": target,
-            **({"target_logged": progress.logged_rows} if progress.logged_rows else {}),
+            **(
+                {"target_logged": progress.logged_rows + progress.unpaired_rows}
+                if progress.logged_rows
+                else {}
+            ),
             "target_validation": self._validator.steps,
             "simulator": simulator + (self._simulator.steps if self._simulator else 0),
         }
@@ -152,8 +156,12 @@ class EnsembleSAC(BaseAgent):
     def _leave_simulator(self) -> None:
         """Called when a simulator phase ends or is taken from a file, while its rows are still there."""
 
-    def _count_violation(self, flag: bool | None, done: bool) -> None:
+    def _offline_step(self, step: int) -> None:
+        """The same for each step of learning from logs alone, counted from 0."""
+
+    def _count_violation(self, flag: bool | None, done: bool, env: int) -> None:
         """Called as each target step is stored. `flag` is None where there is no signal."""
+        self._violations.turn_to(env)
         self._violations.add(flag, done, in_target=not self.config.trains_in_simulator)
 
     def _fits_at(self, online_step: int) -> bool:
@@ -161,7 +169,14 @@ class EnsembleSAC(BaseAgent):
         return False
 
     def _draw_real(self, batch_size: int) -> Transitions:
-        return self._replays[0].draw(batch_size, self._streams["replay"])
+        return self._draw(self._replays[0], batch_size, "replay", self._replays[0].at)
+
+    def _draw(
+        self, replay: Replay, count: int, stream: str, read: Callable[[np.ndarray], Transitions]
+    ) -> Transitions:
+        """A batch for the critics. `read` gives the single steps at some positions."""
+        index = replay.positions(count, self._streams[stream])
+        return n_step_rows(replay, index, read, self.config.n_steps, self.config.gamma)
 
     def _update(self, real: Transitions) -> None:
         """One gradient step, given a batch of the present domain's rows."""
@@ -201,6 +216,8 @@ class EnsembleSAC(BaseAgent):
     @contextmanager
     def _capturing(self) -> Iterator[None]:
         """No graph or copy of the replay outlives this, so that edits between calls of `learn` count."""
+        if self.cuda_graphs and not isinstance(self._learner.actor_optimiser, Adam):
+            raise InputError("cuda_graphs works with the default optimiser alone")
         try:
             with graphs.capturing(self.device, self.cuda_graphs):
                 yield
@@ -218,71 +235,56 @@ class EnsembleSAC(BaseAgent):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """Take `total_timesteps` more target training steps, the initial random ones included."""
+        """Take `total_timesteps` more target training steps, the initial random ones included.
+
+        With `target_data`, `learn(0)` learns from the logged rows alone.
+        """
+        steps, progress, name = int(total_timesteps), self._progress, tb_log_name or type(self).__name__
         self._check_ready()
-        config, progress = self.config, self._progress
-        budget = config.budget or progress.steps + int(total_timesteps)
-        if budget < config.initial_steps:
-            raise InputError(
-                f"{budget:,} steps end within the initial phase of {config.initial_steps:,}: take more, "
-                "lower initial_steps, or pass the total as `budget` to learn in pieces"
-            )
-        horizon = max(budget - config.initial_steps, 1)
-        if progress.steps and horizon != progress.horizon:
-            self._validator.extend(max(progress.online_step, 0))
-        progress.horizon = horizon
-        self._warn_of_surprises(budget)
-        if reset_num_timesteps or self._last_obs is None:
-            self._violations.start_episode()
-            self._target.stepper.forget_failure()
-        if reset_num_timesteps:
-            self._violations.recent = []
+        training_loop.plan(self, steps)
         self._timer.show_bars = progress_bar
-        # SB3 takes None for "never", though its annotation does not say so.
-        name, interval = tb_log_name or type(self).__name__, cast(int, log_interval)
         if self._in_simulator_phase:
             self.pretrain(progress_bar, name)
         try:
             with self._capturing():
-                super().learn(
-                    int(total_timesteps), callback, interval, name, reset_num_timesteps, progress_bar
+                total_timesteps, callback = self._setup_learn(
+                    steps, callback, reset_num_timesteps, name, progress_bar and steps > 0
                 )
+                if progress.owes_work:
+                    training_loop.catch_up(self)
+                callback.on_training_start(locals(), globals())
+                if training_loop.is_offline(self, steps):
+                    training_loop.run_offline(self, callback)
+                training_loop.run_online(self, callback, log_interval)
+                callback.on_training_end()
         finally:
             self._target.drop_changing_traits()
-        if progress.online_step % config.log_every or self.logger.name_to_value:
+        if progress.online_step % self.config.log_every or self.logger.name_to_value:
             self.dump_logs()
-        self._violations.warn_if_unseen(config.violation_key)
+        if progress.taken:
+            self._violations.warn_if_unseen(self.config.violation_key)
         return self
 
-    def _warn_of_surprises(self, budget: int) -> None:
-        config = self.config
-        if not self._progress.learns_at(budget - config.initial_steps):
-            warnings.warn(
-                f"the policy will not be trained: {budget:,} steps end before "
-                f"initial_steps + learning_starts ({config.initial_steps:,} + {config.learning_starts:,})",
-                stacklevel=3,
-            )
-        elif config.validation is not None and self._target.validation.env is None:
-            lacking = "validation" + " or restoration" * (config.restoration is not None)
-            warnings.warn(f"no {lacking}: pass `eval_env`, or `validation=None`", stacklevel=3)
-        if emulates(self.actor.net.dtype, self.device):
-            warnings.warn("this CPU emulates bfloat16, so precision='float32' is faster", stacklevel=3)
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        ready = training_loop.begin(
+            self, total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        self._update_progress()
+        return self._total_timesteps, ready
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        """Also does the work that the last step was owed when it was saved, or when training stopped."""
-        setup, progress = super()._setup_learn(*args, **kwargs), self._progress
-        if progress.owes_work:
-            self._update_current_progress_remaining(self.num_timesteps, max(self._total_timesteps, 1))
-            if progress.owes_after_step:
-                self._on_step()
-            if progress.untrained_steps >= self.config.train_freq:
-                self.train(progress.gradient_steps, self.batch_size)
-            elif progress.owes_validation and self._validate_if_due():
-                self.dump_logs()
-        return setup
+    def _update_progress(self) -> None:
+        learned = max(self.num_timesteps - self._progress.waiting, 0)
+        self._update_current_progress_remaining(learned, max(self._total_timesteps, 1))
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
-        """Whatever is due after a rollout: updates, validation and logs."""
+        """A round of updates, if learning has started."""
         progress = self._progress
         # A new target's first few rows would be learned by heart.
         has_rows = not progress.earlier_rows or progress.target_rows >= batch_size
@@ -294,13 +296,11 @@ class EnsembleSAC(BaseAgent):
             variance = self._learner.reward_scale.variance.item()
             self.logger.record("train/reward_scale", self.policy.units.reward_size * math.sqrt(variance))
         progress.untrained_steps = 0
-        validated = self._validate_if_due()
-        if validated or progress.online_step % self.config.log_every < self.config.train_freq:
-            self.dump_logs()
 
     def _run_updates(self, count: int, batch_size: int, phase: str) -> None:
         with self._timer.timed(phase):
-            self._update_learning_rate([self._learner.actor_optimiser, self._learner.critic_optimiser])
+            optimisers: Any = [self._learner.actor_optimiser, self._learner.critic_optimiser]
+            self._update_learning_rate(optimisers)
             for _ in range(count):
                 self._update(self._draw_real(batch_size))
             self._metrics.log(self.logger, self._progress.steps)
@@ -313,68 +313,62 @@ class EnsembleSAC(BaseAgent):
             self._metrics.add(f"{group}/{name}", value)
         self._n_updates = self._learner.updates
 
-    def _validate_if_due(self) -> bool:
-        validator, target, progress = self._validator, self._target, self._progress
-        env, rule = target.validation.env, self.config.restoration
-        progress.owes_validation = env is not None and validator.due(progress.online_step, progress.horizon)
-        if not progress.owes_validation:
-            return False
-        assert env is not None and target.env is not None
-        if target.validation.follow_edits(target.env):
-            validator.mark_stale()
-
-        def play() -> dict[str, Any]:
-            with naming_step(progress.steps):
-                return validator.play(
-                    self.policy.act, env, target.violated, self._violations.longest, self._timer
-                )
-
-        train_steps = self.access["target_train"] + progress.logged_rows
-        actor = None if rule is None else self.actor
-        validator.record(play(), progress.online_step, train_steps, self._violations.total, actor)
-        progress.owes_validation = False
-        log_measured(self.logger, "validation", validator.curve[-1])
-        if progress.online_step >= progress.horizon and self.num_timesteps >= self._total_timesteps:
-            validator.restore(self.actor, rule, play)
-        return True
-
     def dump_logs(self) -> None:
         log_measured(self.logger, "rollout", {"ep_violations_mean": self._violations.mean})
         super().dump_logs()
 
-    # SB3's collection of steps.
+    # Taking steps.
+
+    @property
+    def _defers_learning(self) -> bool:
+        """Whether several steps are taken before the agent learns from the first of them."""
+        return self.n_envs > 1 or self.config.round_episodes > 0
+
+    @property
+    def _pauses_between_episodes(self) -> bool:
+        """Whether other work may follow an episode, so that the env is reset only after that."""
+        return self.config.round_episodes > 0 or self._target.validation.is_shared
+
+    def _start_episode(self) -> None:
+        assert self.env is not None
+        if self._pauses_between_episodes:
+            # Validation may have seeded the env since. This also lets a run resume exactly from here.
+            self._seed_env()
+        self._violations.start_episode()
+        self._target.stepper.forget_failure()
+        self._last_obs = cast(Any, self.env.reset())
+
+    def _end_episode(self, env: int, log_interval: int | None) -> None:
+        self._episode_num += 1
+        if isinstance(self.action_noise, VectorizedActionNoise):
+            self.action_noise.reset([env])
+        elif self.action_noise is not None:
+            self.action_noise.reset()
+        if log_interval is not None and self._episode_num % log_interval == 0:
+            self.dump_logs()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        step = self._progress.online_step + 1
+        step, rows, policy = self._progress.online_step + 1, self._collector.rows, self.policy
         if self._simulator_phase is not None or self._progress.learns_at(step):
-            unit = self.policy.unit_action(self._last_obs, self._streams["exploration"])[None]
+            unit = np.array([policy.unit_action(row, self._streams["exploration"]) for row in rows])
             if action_noise is not None:
                 unit = np.clip(unit + action_noise(), -1, 1)
         else:
-            unit = self.policy.uniform_action(
-                self._streams["initial actions" if step < 1 else "warm-up actions"]
-            )[None]
-        return self.policy.unscale_action(unit), unit
-
-    def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *args: Any, **kwargs: Any
-    ) -> RolloutReturn:
-        rollout, progress = (
-            self._collector.collect(self, callback, train_freq, *args, **kwargs),
-            self._progress,
-        )
-        if rollout.continue_training and self.num_timesteps <= self.learning_starts:
-            # SB3 skips `train` here by its own counter. Ours decides, inside `train`.
-            self.train(progress.gradient_steps, self.batch_size)
-        return rollout._replace(episode_timesteps=progress.untrained_steps or rollout.episode_timesteps)
-
-    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
-        """Left to the collector, which may store the step sooner."""
+            stream = self._streams["initial actions" if step < 1 else "warm-up actions"]
+            unit = np.array([policy.uniform_action(stream) for _ in rows])
+        return policy.unscale_action(unit), unit
 
     def _store_transition(self, *args: Any, **kwargs: Any) -> None:
         self._collector.store(self)
+
+    def _admit_step(self) -> None:
+        """Let the agent see the oldest step that waits."""
+        self._progress.admit_step()
+        self.replay_buffer.waiting = self._progress.waiting
+        self._track_units(self.replay_buffer, 1)
+        self._update_progress()
 
     def _before_save(self) -> None:
         # `CheckpointCallback` saves before SB3 has stored the step.
@@ -405,7 +399,7 @@ class EnsembleSAC(BaseAgent):
     def _track_units(self, replay: Replay, count: int) -> None:
         """Widen the units and update the running statistics for the newest rows of a replay."""
         units = self.policy.units
-        if units.scaled and not units.awaits_fit and replay.usable:
+        if units.scaled and not units.awaits_fit and replay.paired:
             rows = replay.latest_unscaled(count)
             if units.cover(rows):
                 self._validator.mark_stale()

@@ -53,8 +53,18 @@ class MBPO(EnsembleSAC):
             self._fit_units()
             rollouts.fit(self.replay_buffer, route="direct")
         if rollouts.imagines_at(step):
-            rules = Rules(terminated=self._target.rules.terminated)
-            rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger)
+            self._imagine()
+
+    def _offline_step(self, step: int) -> None:
+        if not self._rollouts.router.selected:
+            self._rollouts.fit(self.replay_buffer, route="direct")
+        self._rollouts.start_offline_step(step)
+        if step % self.config.imagination.every == 0:
+            self._imagine()
+
+    def _imagine(self) -> None:
+        rules = Rules(terminated=self._target.rules.terminated)
+        self._rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger)
 
     def _update(self, real: Transitions) -> None:
         """One update on real rows, then one on imagined rows, on which the actor's step falls."""

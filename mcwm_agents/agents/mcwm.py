@@ -10,7 +10,7 @@ from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.rollouts import ModelBasedConfig, ModelRollouts
 from mcwm_agents.agents.settings import RESIDUAL_FIRST_FIT, FixedInput
-from mcwm_agents.data.datasets import DataSource
+from mcwm_agents.data.logs.sources import DataSource
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.config import RestorationConfig
@@ -148,16 +148,23 @@ class MCWM(EnsembleSAC):
             rollouts.refit(self.replay_buffer, self.logger)
             self._train_confidence()
         elif rollouts.fits_at(step):
-            self._fit_units()
-            self._fit_sim_model()
             self._route()
         if rollouts.imagines_at(step):
-            if self._confidence is not None and self._confidence.rounds == 0:
-                self._train_confidence()
-            rules = (
-                self._target.rules if self.config.predicates else replace(self._target.rules, plausible=None)
-            )
-            rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger, self._confidence)
+            self._imagine()
+
+    def _offline_step(self, step: int) -> None:
+        if not self._router.selected:
+            self._route()
+        if self._rollouts.start_offline_step(step):
+            self._train_confidence()
+        if step % self.config.imagination.every == 0:
+            self._imagine()
+
+    def _imagine(self) -> None:
+        if self._confidence is not None and self._confidence.rounds == 0:
+            self._train_confidence()
+        rules = self._target.rules if self.config.predicates else replace(self._target.rules, plausible=None)
+        self._rollouts.imagine(self.replay_buffer, self.actor, rules, self.logger, self._confidence)
 
     def _fit_sim_model(self) -> None:
         if not self._needs_simulator:
@@ -175,6 +182,8 @@ class MCWM(EnsembleSAC):
         self._sim_model.fit_simulator(units.rows_in(rows), self.config.refit.holdout_every, self._timer)
 
     def _route(self) -> None:
+        self._fit_units()
+        self._fit_sim_model()
         router, record = self._router, self._fit_record
         calibration = self._rollouts.fit(self.replay_buffer, self.config.route).calibration
         record.residual_rmse = state_rmse(router.candidates["residual"], calibration)
@@ -208,8 +217,9 @@ class MCWM(EnsembleSAC):
 
     def _update(self, real: Transitions) -> None:
         """One update on real rows and one on imagined rows, each with the violation cost charged."""
-        ramp = self.config.violation_cost if self._violations.measured else None
-        cost = 0.0 if ramp is None else ramp.at(self._progress.online_step / self._progress.horizon)
+        # Before any step, only the logged rows can say whether there is a signal.
+        ramp = self.config.violation_cost if self._violations.measured or not self._progress.taken else None
+        cost = 0.0 if ramp is None else ramp.at(self._progress.share_done)
         self.logger.record("train/violation_cost", cost)
         imagined, actor_batch = self._rollouts.draw(len(real)), real
         if imagined is not None and self.config.actor_route is not None and self._actor_mixes:

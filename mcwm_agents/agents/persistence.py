@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium as gym
 import torch
-from stable_baselines3.common.utils import ConstantSchedule, check_for_correct_spaces, get_system_info
+from stable_baselines3.common.utils import ConstantSchedule, get_system_info
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from mcwm_agents.agents.config import AgentConfig, without_fixed_options
 from mcwm_agents.agents.settings import BUILT_IN, overridden, refuse_changes
 from mcwm_agents.errors import InputError, unknown
-from mcwm_agents.interaction.envs import EnvSource
+from mcwm_agents.interaction.envs import EnvSource, require_spaces
 from mcwm_agents.registry import class_name, nearest_algorithm
 from mcwm_agents.saving import archive, format1, pickles
 from mcwm_agents.saving.model_file import LOOP, SB3_ATTRIBUTES, ModelFile
@@ -58,7 +58,10 @@ def save(agent: "BaseAgent", path: archive.Location, exclude: set[str]) -> None:
     if isinstance(agent.sim_env, str):
         arguments["sim_env"] = agent.sim_env
     config, left_out = agent.config.model_dump(mode="json", exclude={"learning_rate"}), missing_code(agent)
-    code: dict[str, Any] = {"action_noise": agent.action_noise, "rules": agent.rules}
+    code: dict[str, Any] = {
+        "action_noise": getattr(agent.action_noise, "base_noise", agent.action_noise),
+        "rules": agent.rules,
+    }
     (code if callable(agent.learning_rate) else config)["learning_rate"] = agent.learning_rate
     if agent.policy_class is not agent.policy_aliases["MlpPolicy"]:
         code["policy"] = agent.policy_class
@@ -67,6 +70,8 @@ def save(agent: "BaseAgent", path: archive.Location, exclude: set[str]) -> None:
 
     components = agent._components()
     loop = {key: getattr(agent, name) for key, name in LOOP.items()}
+    if agent.n_envs > 1:
+        loop["last_obs"] = None
     if episodes := loop["recent_episodes"]:
         # A monitor can be told to record any object in `info`.
         plain = ({name: value for name, value in info.items() if is_data(value)} for info in episodes)
@@ -143,6 +148,7 @@ def load(
     inputs = {name: given[name] for name in given.keys() & INPUTS}
     agent = cls(given.get("policy", "MlpPolicy"), env, device=device, _init_setup_model=False, **inputs)
     try:
+        agent._trusts_logs = trusted
         before = _configure(agent, file, {name: given[name] for name in given.keys() & settings})
         _set_arguments(agent, file.arguments | given)
         if not inputs.keys() & {"sim_env", "sim_data"} and _opens_safely(
@@ -194,7 +200,7 @@ def _unpickle(file: ModelFile, path: archive.Location, replaced: set[str], trust
 
 def _set_arguments(agent: "BaseAgent", arguments: Mapping[str, Any]) -> None:
     if agent.env is not None:
-        check_for_correct_spaces(agent.env, *(arguments[name] for name in SPACES))
+        require_spaces(agent.env, *(arguments[name] for name in SPACES))
     for name in arguments.keys() & {*ATTRIBUTES, *SPACES}:
         setattr(agent, "_stats_window_size" if name == "stats_window_size" else name, arguments[name])
     agent._streams.reseed(arguments["root_seed"])
@@ -222,7 +228,7 @@ def _opens_safely(env_id: object, trusted: bool) -> bool:
 def _restore(agent: "BaseAgent", file: ModelFile, objects: Mapping[str, Any]) -> None:
     """`objects` come from the caller, and stand for the attributes of the same names in the file."""
     restore(agent.policy, file.weights, "policy")
-    restore(agent._components(), file.components, "agent")
+    restore(agent._components(), {"env_normalisation": None} | file.components, "agent")
     vars(agent).update({name: file.loop[key] for key, name in LOOP.items()})
     for name, value in file.user_values.items():
         # A file never replaces a method, a setting or a component.

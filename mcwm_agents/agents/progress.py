@@ -1,21 +1,37 @@
 """Counts an agent's steps and rows, and notes the work that its last steps are still due."""
 
+from typing import ClassVar
+
 from mcwm_agents.agents.config import AgentConfig
+
+# Unless `offline_steps` says otherwise.
+MOST_OFFLINE_STEPS = 50_000
 
 
 class Progress:
     state_keys = (
         *("steps", "horizon", "logged_rows", "other_domain_steps", "earlier_rows"),
-        *("untrained_steps", "owes_after_step", "owes_validation"),
+        *(
+            "untrained_steps",
+            "owes_after_step",
+            "owes_validation",
+            "waiting",
+            "unpaired_rows",
+            "offline_steps",
+        ),
     )
+    state_defaults: ClassVar = {"waiting": 0, "unpaired_rows": 0, "offline_steps": 0}
 
     def __init__(self, config: AgentConfig) -> None:
         self.config = config
         # Unlike SB3's `num_timesteps`, this is never reset, so a second `learn` has no second random phase.
         self.steps = 0
+        # Further steps that are taken and stored. Each joins `steps` when the agent comes to learn from it.
+        self.waiting = 0
         # The online step at which the schedules end.
         self.horizon = 1
-        self.logged_rows = 0
+        # Logged rows with and without a next observation, and the steps of learning from those alone.
+        self.logged_rows = self.unpaired_rows = self.offline_steps = 0
         # The steps that were taken in the other domain, before `env_is_simulator` was last changed.
         self.other_domain_steps = 0
         # The rows that came from earlier targets.
@@ -23,12 +39,17 @@ class Progress:
         self.forget_owed_work()
 
     def forget_owed_work(self) -> None:
+        self.steps, self.waiting = self.taken, 0
         # A callback can save or stop between storing a step and the work that follows it.
         self.untrained_steps = 0
         self.owes_after_step = self.owes_validation = False
 
-    def count_step(self) -> None:
-        self.steps += 1
+    @property
+    def taken(self) -> int:
+        return self.steps + self.waiting
+
+    def admit_step(self) -> None:
+        self.steps, self.waiting = self.steps + 1, self.waiting - 1
         self.untrained_steps += 1
         self.owes_after_step = True
 
@@ -38,7 +59,11 @@ class Progress:
 
     @property
     def owes_work(self) -> bool:
-        return self.owes_after_step or self.owes_validation or self.untrained_steps >= self.config.train_freq
+        return self.owes_after_step or self.owes_validation or self.owes_updates or self.waiting > 0
+
+    @property
+    def owes_updates(self) -> bool:
+        return self.untrained_steps >= self.config.round_steps
 
     @property
     def online_step(self) -> int:
@@ -46,7 +71,19 @@ class Progress:
         return self.steps - self.config.initial_steps
 
     def learns_at(self, online_step: int) -> bool:
-        return online_step >= max(self.config.learning_starts, 1)
+        """A policy that has learned from logs takes no random steps."""
+        return online_step >= (1 if self.offline_steps else max(self.config.learning_starts, 1))
+
+    @property
+    def offline_horizon(self) -> int:
+        return self.config.offline_steps or min(self.logged_rows + self.unpaired_rows, MOST_OFFLINE_STEPS)
+
+    @property
+    def share_done(self) -> float:
+        """How far schedules have come: through the online steps, or until those begin the offline ones."""
+        if self.offline_steps and not self.steps:
+            return self.offline_steps / self.offline_horizon
+        return self.online_step / self.horizon
 
     @property
     def initial_rows(self) -> int:

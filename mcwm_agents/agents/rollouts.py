@@ -96,6 +96,12 @@ class ModelRollouts:
         self.fitted_at, self.rollout_due = step, True
         self.imagination.keep_latest(0)
 
+    def start_offline_step(self, step: int) -> bool:
+        """With no new row nothing is refitted, but imagined rows are dropped as often. Says if they were."""
+        if due := step % self.config.refit.every == 0:
+            self.imagination.keep_latest(0)
+        return due
+
     def _fit_termination(self, split: Split) -> None:
         if self.config.termination == "learned":
             self.termination.refit(split.train, split.holdout)

@@ -17,7 +17,7 @@ S = TypeVar("S", bound=Section)
 # These can be assigned at any time: SB3's own attributes, and a few of ours.
 ASSIGNABLE = {
     *("learning_rate", "buffer_size", "learning_starts", "batch_size", "tau", "gamma", "train_freq"),
-    *("gradient_steps", "ent_coef", "target_entropy"),
+    *("gradient_steps", "ent_coef", "target_entropy", "n_steps", "target_update_interval"),
     *("budget", "log_every", "violation_key", "validation", "restoration"),
 }
 # These shape the networks or give them their first values, so `load` cannot change them either.
@@ -75,7 +75,8 @@ class Setting:
             return self
         value = getattr(agent.config, self.name)
         if self.name == "train_freq":
-            return TrainFreq(value, TrainFrequencyUnit.STEP)
+            count, unit = (value, "step") if isinstance(value, int) else value
+            return TrainFreq(count, TrainFrequencyUnit(unit))
         return _read_only(value.model_dump()) if isinstance(value, Section) else value
 
     def __set__(self, agent: Any, value: Any) -> None:

@@ -151,7 +151,9 @@ class SimulatorPhase:
     def _take_over(self, agent: "EnsembleSAC") -> None:
         file, path = self._read(agent), self.config.pretrained
         state = file.components
-        if not (state["simulator_phase"] or {}).get("finished") or state["progress"]["steps"]:
+        if not (state["simulator_phase"] or {}).get("finished") or any(
+            state["progress"].get(count) for count in ("steps", "waiting", "offline_steps")
+        ):
             raise InputError(
                 f"pretrained: {path} was not saved between `pretrain` and the first target step, "
                 "as a run's pretrained.zip is"
@@ -168,7 +170,9 @@ class SimulatorPhase:
         self._finish(agent)
 
 
-def _shapes(agent: "EnsembleSAC", config: AgentConfig, observations: Box, actions: Box) -> dict[str, Any]:
+def _shapes(
+    agent: "EnsembleSAC", config: AgentConfig, observations: gym.Space, actions: Box
+) -> dict[str, Any]:
     """What two agents must share for one to take over the other's networks."""
     settings = leaves(config.model_dump(exclude={"learning_rate"}))
     return {

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from mcwm_agents.data.mirror import Mirror
+from mcwm_agents.data.observations import flat_dtype
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.data.units import Units
 from mcwm_agents.memory import require_memory
@@ -23,20 +24,26 @@ class Replay(ReplayBuffer):
 
     # If set, only this many of the newest rows are handed out. The others come from an earlier target.
     current_rows: int | None = None
+    # If set, only this many of the newest rows have a true next observation. No model sees the others.
+    paired_rows: int | None = None
+    # This many of the newest rows are stored, and are not handed out yet.
+    waiting = 0
+    # How far apart one env's rows lie, when several envs take turns.
+    stride = 1
     # While updates are captured, batches are drawn from this. The arrays remain what is saved.
     _mirror: Mirror | None = None
 
     def __init__(
         self,
         size: int,
-        observation_space: spaces.Box,
+        observation_space: spaces.Space,
         action_space: spaces.Box,
         units: Units,
         device: torch.device,
     ) -> None:
         obs_size, action_size = spaces.flatdim(observation_space), spaces.flatdim(action_space)
         # Float32 would round away the movement of a coordinate that has a large offset.
-        wide = units.scaled and not np.can_cast(observation_space.dtype, np.float32)
+        wide = units.scaled and flat_dtype(observation_space) != np.float32
         require_memory(f"buffer_size={size:,}", size, obs_size, action_size, 2 * obs_size * wide)
         flat = spaces.Box(-np.inf, np.inf, (obs_size,), np.float64 if wide else np.float32)
         super().__init__(size, flat, action_space, device)
@@ -47,13 +54,28 @@ class Replay(ReplayBuffer):
 
     @property
     def usable(self) -> int:
-        return self.size() if self.current_rows is None else min(self.current_rows, self.size())
+        return self._newest(self.current_rows)
+
+    @property
+    def paired(self) -> int:
+        """How many of the usable rows a model of the dynamics can learn from."""
+        return min(self.usable, self._newest(self.paired_rows))
+
+    def _newest(self, limit: int | None) -> int:
+        return (self.size() if limit is None else min(limit, self.size())) - self.waiting
+
+    @property
+    def _end(self) -> int:
+        """The position after the newest usable row."""
+        return self.pos - self.waiting
 
     def add(self, obs: np.ndarray, next_obs: np.ndarray, *args: Any, **kwargs: Any) -> None:
         self.violations[self.pos] = 0
         super().add(np.reshape(obs, (1, -1)), np.reshape(next_obs, (1, -1)), *args, **kwargs)
         if self.current_rows is not None:
             self.current_rows += 1
+        if self.paired_rows is not None:
+            self.paired_rows += 1
         self._changed(1)
 
     def _changed(self, newest_rows: int) -> None:
@@ -69,7 +91,8 @@ class Replay(ReplayBuffer):
         spaces_ = cast(tuple[spaces.Box, spaces.Box], (self.observation_space, self.action_space))
         other = Replay(size, *spaces_, self.units, self.device)
         other.load_state_dict(self.state_dict())
-        other.current_rows = self.current_rows
+        other.current_rows, other.paired_rows = self.current_rows, self.paired_rows
+        other.waiting, other.stride = self.waiting, self.stride
         return other
 
     def flag_last_row(self) -> None:
@@ -80,6 +103,7 @@ class Replay(ReplayBuffer):
         """Replace every flag with what `rule` says of the next observation, or without one with 0."""
         rows = self.size()
         self.violations[:rows, 0] = rule(self.next_observations[:rows, 0]) if rule and rows else 0
+        self.violations[(self.pos - 1 - np.arange(self.paired_rows or rows, rows)) % self.buffer_size] = 0
         self._changed(rows)
 
     def add_row(self, *columns: Any) -> None:
@@ -102,37 +126,60 @@ class Replay(ReplayBuffer):
         self.pos, self.full = end % self.buffer_size, self.full or end >= self.buffer_size
         self._changed(len(obs))
 
-    def draw(self, rows: int, generator: torch.Generator) -> Transitions:
-        """Uniform rows, with replacement."""
-        return self._batch(self._placed(torch.randint(self.usable, (rows,), generator=generator)))
+    def positions(self, rows: int, generator: torch.Generator, paired: bool = False) -> np.ndarray:
+        """Those of uniform rows, with replacement. With `paired`, each has a true next observation."""
+        among = self.paired if paired else self.usable
+        return self._placed(torch.randint(among, (rows,), generator=generator), among)
 
-    def draw_with_previous(self, rows: int, generator: torch.Generator) -> tuple[Transitions, Transitions]:
-        """As `draw`, and the row stored before each. That one may belong to another episode."""
-        index = self._placed(torch.randint(self.usable, (rows,), generator=generator))
-        return self._batch(index), self._batch((index - 1) % max(self.size(), 1))
+    def draw(self, rows: int, generator: torch.Generator, paired: bool = False) -> Transitions:
+        return self.at(self.positions(rows, generator, paired))
+
+    def preceding(self, index: np.ndarray) -> np.ndarray:
+        """The position of the step before each. Where there is none, the row belongs to another episode."""
+        near, far = ((index - gap) % max(self.size(), 1) for gap in (1, self.stride))
+        return near if self.stride == 1 else np.where(self._leads_to(far, index), far, near)
+
+    def following(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The position of the step after each, and whether it is among the usable rows."""
+        found, exists = index, np.zeros(len(index), dtype=bool)
+        # Logged rows follow each other directly, whatever the stride.
+        for gap in sorted({1, self.stride}):
+            later = (index + gap) % self.buffer_size
+            fits = ((self._end - 1 - index) % self.buffer_size >= gap) & self._leads_to(index, later)
+            found, exists = np.where(fits, later, found), exists | fits
+        return found, exists
+
+    def _leads_to(self, index: np.ndarray, later: np.ndarray) -> np.ndarray:
+        same_state = (self.next_observations[index, 0] == self.observations[later, 0]).all(-1)
+        return same_state & (self.dones[index, 0] == 0)
+
+    # These serve the models, so they hand out paired rows alone.
 
     def subset(self, at_most: int, generator: torch.Generator) -> Transitions:
         """Uniform rows, without replacement."""
-        return self._rows(self._placed(torch.randperm(self.usable, generator=generator)[:at_most]))
+        return self._rows(
+            self._placed(torch.randperm(self.paired, generator=generator)[:at_most], self.paired)
+        )
 
     def latest(self, at_most: int) -> Transitions:
         return self.units.rows_in(self.latest_unscaled(at_most))
 
     def latest_unscaled(self, at_most: int) -> Transitions:
-        return self._unscaled(np.arange(self.pos - min(at_most, self.usable), self.pos) % self.buffer_size)
+        return self._unscaled(np.arange(self._end - min(at_most, self.paired), self._end) % self.buffer_size)
 
     def earliest(self, at_most: int) -> Transitions:
-        return self._rows((self.pos - self.usable + np.arange(min(at_most, self.usable))) % self.buffer_size)
+        return self._rows((self._end - self.paired + np.arange(min(at_most, self.paired))) % self.buffer_size)
 
-    def _placed(self, numbers: torch.Tensor) -> np.ndarray:
-        """Return the positions in the buffer of the usable rows with these numbers."""
-        first = 0 if self.usable == self.size() else self.pos - self.usable
+    def _placed(self, numbers: torch.Tensor, among: int) -> np.ndarray:
+        """Return the positions of the rows with these numbers `among` the newest usable ones."""
+        first = 0 if among == self.size() else self._end - among
         return (first + numbers.numpy()) % self.buffer_size
 
     def _rows(self, index: np.ndarray) -> Transitions:
         return self.units.rows_in(self._unscaled(index))
 
-    def _batch(self, index: np.ndarray) -> Transitions:
+    def at(self, index: np.ndarray) -> Transitions:
+        """A batch for an update."""
         if not graphs.active():
             return self._rows(index)
         if self._mirror is None:

@@ -1,6 +1,6 @@
 """The protocol that every algorithm is held to: how target steps are spent and measured."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -53,3 +53,9 @@ class ProtocolConfig(Section):
     @property
     def trains_in_simulator(self) -> bool:
         return getattr(self, "env_is_simulator", False)
+
+    @property
+    def round_episodes(self) -> int:
+        """The episodes between rounds of updates, or 0 if the algorithm learns within them."""
+        frequency: Any = getattr(self, "train_freq", 1)
+        return 0 if isinstance(frequency, int) else frequency[0]

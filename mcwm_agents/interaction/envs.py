@@ -5,21 +5,27 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 import mcwm_envs
+from mcwm_agents.data import observations
 from mcwm_agents.errors import InputError, one_line, unknown
 from mcwm_agents.interaction import twins, wrappers
 from mcwm_agents.interaction.rules import Rules
+from mcwm_agents.interaction.step_api import FiveValues, five_values
 from mcwm_envs.rules import TaskRules
 
 EnvSource = gym.Env | VecEnv | str | Callable[[], gym.Env | VecEnv]
+
+VECTOR_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiBinary, gym.spaces.MultiDiscrete)
 
 
 def is_recipe(source: object) -> bool:
@@ -28,17 +34,21 @@ def is_recipe(source: object) -> bool:
 
 
 def make_env(env_id: str, **kwargs: Any) -> gym.Env:
-    if env_id.endswith(".npz"):
+    if env_id.lower().endswith((".npz", ".csv", ".hdf5", ".h5", ".pkl")):
         raise InputError(
             f"{env_id} is no environment: pass it as sim_data (--sim-data) or target_data (--target-data)"
         )
     try:
-        return gym.make(env_id, **kwargs)
+        env = gym.make(env_id, **kwargs)
     except gym.error.UnregisteredEnv:
         name = env_id.rpartition(":")[2]
         raise InputError(unknown("environment", name, gym.registry, mcwm_envs.SUITE)) from None
     except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise InputError(f"cannot make {env_id}: {one_line(error, 400)}") from error
+    *around, core = wrappers.layers(env)
+    if around and not wrappers.is_known_simulation(core):
+        around[-1].env = FiveValues(core)
+    return env
 
 
 def open_env(source: EnvSource, role: str) -> gym.Env | VecEnv:
@@ -61,7 +71,7 @@ def open_target(source: EnvSource) -> VecEnv:
         if opened:
             on_failure.callback(env.close)
         check_target(env)
-        venv = BaseAlgorithm._wrap_env(env)
+        venv = vectorised(env)
         on_failure.pop_all()
     if opened:
         # Tied to the VecEnv and not to the agent, because `get_env` lets it outlive the agent.
@@ -72,20 +82,76 @@ def open_target(source: EnvSource) -> VecEnv:
     return venv
 
 
+def vectorised(env: gym.Env | VecEnv) -> VecEnv:
+    """As SB3 would wrap it."""
+    return BaseAlgorithm._wrap_env(monitored(env) if isinstance(env, gym.Env) else env)
+
+
+def monitored(env: gym.Env) -> gym.Env:
+    """The env as a VecEnv can hold it."""
+    if any(len(path) > 1 for path, _ in observations.parts(env.observation_space)):
+        env = FlatRows(env)
+    if is_wrapped(env, Monitor):
+        return env
+    return Monitor(env if wrappers.is_known_simulation(env) else FiveValues(env))
+
+
+class FlatRows(gym.ObservationWrapper):
+    """For a space of spaces of spaces, which a VecEnv cannot hold."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.nested_space = space = env.observation_space
+        size, dtype = gym.spaces.flatdim(space), observations.flat_dtype(space).type
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), dtype)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        return observations.flatten(self.nested_space, observation)[0]
+
+    def step(self, action: Any) -> Any:
+        obs, *rest = five_values(self.env.step(action))
+        return self.observation(obs), *rest
+
+
+def observation_space(env: gym.Env | VecEnv) -> gym.Space:
+    """The space as the user's env has it."""
+    flattened = (layer.nested_space for layer in wrappers.layers(env) if isinstance(layer, FlatRows))
+    return next(flattened, env.observation_space)
+
+
+def require_spaces(env: gym.Env | VecEnv, observed: gym.Space, actions: gym.Space) -> None:
+    """As SB3's check, but the order of a Dict's keys counts too."""
+    own = observation_space(env)
+    if own != observed or observations.layout(own) != observations.layout(observed):
+        raise InputError(f"Observation spaces do not match: {one_line(observed)} != {one_line(own)}")
+    if env.action_space != actions:
+        raise InputError(f"Action spaces do not match: {one_line(actions)} != {one_line(env.action_space)}")
+
+
 def check_target(env: gym.Env | VecEnv) -> None:
-    if isinstance(env, VecEnv):
-        if env.num_envs != 1:
-            raise InputError(f"n_envs={env.num_envs} is not supported: the schedule counts single steps")
-        if unwrap_vec_normalize(env) is not None:
-            raise InputError("VecNormalize is not supported: world models and task rules need physical units")
-    for kind, space in (("observation", env.observation_space), ("action", env.action_space)):
-        if not isinstance(space, gym.spaces.Box):
-            raise InputError(f"the {kind} space must be a Box, not {one_line(space)}")
-        if is_image_space(space):
-            raise InputError(f"the {kind} space is an image, {space}, and the networks here take vectors")
-        if not space.low.size:
-            raise InputError(f"the {kind} space is empty: it has the shape {space.shape}")
-    _check_actions(cast(gym.spaces.Box, env.action_space))
+    if isinstance(env, VecEnv) and (normaliser := unwrap_vec_normalize(env)):
+        around, inside = wrappers.unknown_wrappers(env), wrappers.unknown_wrappers(normaliser)
+        if len(around) > len(inside):
+            raise InputError(f"{around[0]} would be given normalised values: put VecNormalize around it")
+    _check_observations(env.observation_space)
+    if not isinstance(env.action_space, gym.spaces.Box):
+        raise InputError(f"the action space must be a Box, not {one_line(env.action_space)}")
+    if not env.action_space.low.size:
+        raise InputError(f"the action space is empty: it has the shape {env.action_space.shape}")
+    _check_actions(env.action_space)
+
+
+def _check_observations(space: gym.Space) -> None:
+    if not isinstance(space, gym.spaces.Box | gym.spaces.Dict | gym.spaces.Tuple):
+        raise InputError(f"the observation space must be a Box, a Dict or a Tuple, not {one_line(space)}")
+    for path, part in observations.parts(space):
+        name = "the observation space" + "".join(f"[{key!r}]" for key in path)
+        if not isinstance(part, VECTOR_SPACES):
+            raise InputError(f"{name} is {one_line(part)}, which is no vector of a fixed size")
+        if is_image_space(part):
+            raise InputError(f"{name} is an image, {part}, and the networks here take vectors")
+    if not gym.spaces.flatdim(space):
+        raise InputError(f"the observation space is empty: it has the shape {space.shape}")
 
 
 def _check_actions(space: gym.spaces.Box) -> None:
@@ -103,10 +169,10 @@ def _check_actions(space: gym.spaces.Box) -> None:
 
 
 def check_companion(env: gym.Env, role: str, target: gym.Env | VecEnv) -> None:
-    own, other = env.observation_space, target.observation_space
-    if not isinstance(own, gym.spaces.Box) or own.shape != other.shape:
+    own, other = observation_space(env), observation_space(target)
+    if observations.layout(own) != observations.layout(other):
         raise InputError(f"{role} observes {_brief(own)}, but the target {_brief(other)}")
-    if not _same_bounds(env.action_space, target.action_space):
+    if not same_bounds(env.action_space, target.action_space):
         raise InputError(
             f"{role} acts in {one_line(env.action_space)}, but the target in {one_line(target.action_space)}"
         )
@@ -117,7 +183,7 @@ def _brief(space: gym.Space) -> str:
     return f"a Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else one_line(space)
 
 
-def _same_bounds(one: gym.Space, other: gym.Space) -> bool:
+def same_bounds(one: gym.Space, other: gym.Space) -> bool:
     """Compare two boxes' bounds. Unlike `==`, this accepts float32 beside float64."""
     if not (
         isinstance(one, gym.spaces.Box) and isinstance(other, gym.spaces.Box) and one.shape == other.shape
@@ -165,12 +231,3 @@ def missing_simulator(agent: str, target: VecEnv | None, alternative: str = "") 
         else "Only a task of the suite brings its own"
     )
     return InputError(f"{agent} needs a simulator: pass sim_env (--sim-env){alternative}. {reason}")
-
-
-def coordinate_names(target: VecEnv) -> tuple[list[str], list[str]]:
-    """Distinct names for the observation's and the action's coordinates."""
-    if twins.is_task(target) and not wrappers.unknown_wrappers(target):
-        actions = [f"act_{name}" for name in target.get_attr("action_names")[0]]
-        return list(target.get_attr("observation_names")[0]), actions
-    obs_size, action_size = (gym.spaces.flatdim(s) for s in (target.observation_space, target.action_space))
-    return [f"obs_{i}" for i in range(obs_size)], [f"act_{i}" for i in range(action_size)]

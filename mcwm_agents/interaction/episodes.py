@@ -9,9 +9,11 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from mcwm_agents.data.observations import flatten
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import EnvOutputError
 from mcwm_agents.interaction.config import MAX_TEST_STEPS
+from mcwm_agents.interaction.step_api import five_values
 from mcwm_agents.interaction.violations import ViolationSignal, add_violation, mean_violations
 from mcwm_agents.interaction.wrappers import time_limit
 
@@ -29,19 +31,22 @@ class EnvRunner:
     def __init__(self, env: gym.Env, seed: int) -> None:
         self.env = env
         # Observations are copied, since an environment may reuse its array.
-        self.obs = np.array(env.reset(seed=seed)[0]).ravel()
+        self.obs = self._row(env.reset(seed=seed)[0])
         # The `info` of the last step, and whether it ended an episode.
         self.info: dict[str, Any] = {}
         self.ended = False
 
+    def _row(self, obs: Any) -> np.ndarray:
+        return flatten(self.env.observation_space, obs)[0]
+
     def step(self, action: np.ndarray, number: int) -> tuple[np.ndarray, np.ndarray, float, np.ndarray, bool]:
         """(s, a, r, s', terminated), with flat arrays. `number` names the step in an error."""
         obs = self.obs
-        next_obs, reward, terminated, truncated, self.info = self.env.step(action.copy())
+        next_obs, reward, terminated, truncated, self.info = five_values(self.env.step(action.copy()))
         self.ended = terminated or truncated
-        next_obs = np.array(next_obs).ravel()
+        next_obs = self._row(next_obs)
         require_finite("simulator", number, obs, next_obs, reward)
-        self.obs = np.array(self.env.reset()[0]).ravel() if self.ended else next_obs
+        self.obs = self._row(self.env.reset()[0]) if self.ended else next_obs
         return obs, action.ravel(), np.asarray(reward, dtype=float).item(), next_obs, bool(terminated)
 
 
@@ -83,10 +88,11 @@ def evaluate(
         obs, _ = env.reset(seed=seed)
         total, violations, length, done = 0.0, None, 0, False
         while not done and length < limit:
-            obs, reward, terminated, truncated, info = env.step(act(obs))
+            obs, reward, terminated, truncated, info = five_values(env.step(act(obs)))
             length, done = length + 1, terminated or truncated
-            require_finite(f"evaluation episode of seed {seed}", length, obs, reward)
-            flag = violated(info, obs)
+            row = flatten(env.observation_space, obs)[0]
+            require_finite(f"evaluation episode of seed {seed}", length, row, reward)
+            flag = violated(info, row)
             total, violations = (
                 total + np.asarray(reward, dtype=float).item(),
                 add_violation(violations, flag),

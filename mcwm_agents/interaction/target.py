@@ -9,7 +9,8 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.interaction import episode_state, traits, twins
 from mcwm_agents.interaction.companions import ValidationEnv
 from mcwm_agents.interaction.config import ProtocolConfig
-from mcwm_agents.interaction.envs import EnvSource, coordinate_names, env_rules
+from mcwm_agents.interaction.envs import EnvSource, env_rules
+from mcwm_agents.interaction.names import coordinate_names
 from mcwm_agents.interaction.rules import Rules
 from mcwm_agents.interaction.vec_envs import Stepper
 from mcwm_agents.interaction.violations import ViolationSignal
@@ -51,13 +52,16 @@ class Target:
         if self.env is None or self.config.validation is None:
             self.validation.close()
         else:
-            self.validation.find(self.env, self.recipe, self.config.trains_in_simulator)
+            config = self.config
+            self.validation.find(self.env, self.recipe, config.trains_in_simulator, config.round_episodes > 0)
 
     def require_validation(self) -> None:
         """A task of the suite is expected to bring a validation env, so one that cannot is refused."""
         assert self.env is not None
         if self.validation.is_outdated(self.env) or self.validation.env is None:
             self.find_validation()
+        if self.validation.is_shared and self.config.trains_in_simulator:
+            raise InputError("eval_env is the simulator that the agent trains in: pass the target")
         if self.config.validation is not None and self.validation.env is None and twins.is_task(self.env):
             raise InputError(
                 f"the task cannot be rebuilt for validation, because {twins.obstacle(self.env, True)}: "
@@ -95,7 +99,7 @@ class Target:
 
     def episode_state(self, obs: Any) -> dict[str, Any] | None:
         """The episode in progress, or None if it cannot be put back exactly."""
-        if not isinstance(self.env, DummyVecEnv) or obs is None:
+        if not isinstance(self.env, DummyVecEnv) or self.env.num_envs > 1 or obs is None:
             return None
         state = episode_state.capture(self.env.envs[0])
         return state and {"env": state, "obs": np.asarray(obs).tolist()}

@@ -8,7 +8,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 import mcwm_envs
 from mcwm_agents.interaction import wrappers
@@ -28,7 +28,7 @@ def is_task(env: VecEnv) -> bool:
 
 def is_paper_task(env: VecEnv) -> bool:
     """Whether the env is one of the paper's three tasks, unmodified, in either domain."""
-    if not is_task(env) or wrappers.unknown_wrappers(env):
+    if not is_task(env) or wrappers.unknown_wrappers(env) or unwrap_vec_normalize(env):
         return False
     arguments = env.get_attr("_ezpickle_kwargs")[0]
     spec = _spec(env)

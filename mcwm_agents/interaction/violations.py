@@ -66,11 +66,25 @@ class CostCheck:
             self.settled = True
 
 
-class ViolationLog:
+class EpisodeCounts:
+    """A base for counts of the episode in progress. With several envs, each has its own."""
+
+    episode_keys: ClassVar[tuple[str, ...]]
+    _env = 0
+
+    def turn_to(self, env: int) -> None:
+        if env != self._env:
+            parked = vars(self).setdefault("_parked", {})
+            parked[self._env] = {key: getattr(self, key) for key in self.episode_keys}
+            vars(self).update(parked.pop(env, dict.fromkeys(self.episode_keys, 0)), _env=env)
+
+
+class ViolationLog(EpisodeCounts):
     """The violations of all target training steps and of recent episodes, and the longest episode."""
 
     state_keys = ("measured", "current", "recent", "length", "longest", "cost_check", "count")
     state_defaults: ClassVar = {"count": None}
+    episode_keys = ("current", "length")
 
     def __init__(self, window: int, count: int | None = 0) -> None:
         self.window = window
@@ -90,9 +104,11 @@ class ViolationLog:
         if done:
             self.recent = [*self.recent, self.current][-self.window :]
             self.longest = max(self.longest, self.length)
-            self.start_episode()
+            self.current = self.length = 0
 
     def start_episode(self) -> None:
+        """In every env."""
+        vars(self).pop("_parked", None)
         self.current = self.length = 0
 
     def forget_flags(self) -> None:

@@ -11,13 +11,21 @@ from mcwm_agents.errors import InputError
 # By qualified name, so that neither a subclass nor a namesake passes, and no library need be imported.
 TIME_LIMITS = {"gymnasium.wrappers.common:TimeLimit", "rl_zoo3.gym_patches:PatchedTimeLimit"}
 MONITOR = "stable_baselines3.common.monitor:Monitor"
-STATELESS = {"gymnasium.wrappers.common:OrderEnforcing", "gymnasium.wrappers.common:PassiveEnvChecker"}
+STATELESS = {
+    "mcwm_agents.interaction.step_api:FiveValues",
+    "gymnasium.wrappers.common:OrderEnforcing",
+    "gymnasium.wrappers.common:PassiveEnvChecker",
+}
 HARMLESS = {
     *TIME_LIMITS,
     *STATELESS,
     MONITOR,
+    "mcwm_agents.interaction.envs:FlatRows",
     "mcwm_agents.interaction.vec_envs:SingleEnv",
     "mcwm_agents.interaction.vec_envs:WholeSteps",
+    "mcwm_agents.interaction.vec_envs:Tap",
+    # An agent reads the steps from beneath it.
+    "stable_baselines3.common.vec_env.vec_normalize:VecNormalize",
     "gymnasium.wrappers.common:RecordEpisodeStatistics",
     "gymnasium.wrappers.rendering:HumanRendering",
     "gymnasium.wrappers.rendering:RecordVideo",
@@ -33,7 +41,7 @@ def qualified_name(layer: object) -> str:
 
 
 def layers(env: Any) -> list[Any]:
-    """From the outside in: the wrappers of a Gymnasium env or a one-env VecEnv, and last what they wrap.
+    """From the outside in: the wrappers of an env or of a VecEnv's first env, and last what they wrap.
 
     That is the VecEnv itself if its env lives in another process.
     """
@@ -56,6 +64,11 @@ def unwrapped(env: Any) -> gym.Env | None:
     """Return the innermost env, or None if it lives in another process."""
     core = layers(env)[-1]
     return core if isinstance(core, gym.Env) else None
+
+
+def is_known_simulation(env: Any) -> bool:
+    """Whether the env's class is the suite's or Gymnasium's own."""
+    return type(layers(env)[-1]).__module__.startswith(("mcwm_envs.", "gymnasium.envs."))
 
 
 def remote_spec(env: Any) -> gym.envs.registration.EnvSpec | None:
@@ -90,7 +103,7 @@ class Statistics(NamedTuple):
 
 def running_statistics(env: Any) -> Iterator[Statistics]:
     """Find the wrappers that normalise. One is recognised by holding a mean beside a count."""
-    for layer in layers(env)[:-1]:
+    for layer in (layer for layer in layers(env)[:-1] if qualified_name(layer) not in HARMLESS):
         of_rewards = isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward)
         for holder in (layer, *(value for value in vars(layer).values() if not hasattr(value, "step"))):
             fields = {name.strip("_"): value for name, value in getattr(holder, "__dict__", {}).items()}

@@ -106,6 +106,14 @@ class MLP(nn.Module):
             return _Layers.apply(fastest, passes, x, *parameters)
         return fastest.forward(x, parameters)
 
+    def traceable(self, x: Tensor) -> Tensor:
+        """The first member's output, in plain operations that tracing and export can follow."""
+        activate = (NORMALISED if self.layer_norm else NONLINEARITIES)[self.activation].apply
+        *hidden, last = ((weight[0], bias[0]) for weight, bias in self.layers)
+        for weight, bias in hidden:
+            x = activate(x @ weight + bias)
+        return x @ last[0] + last[1]
+
 
 class _TorchPasses(NamedTuple):
     """The passes in torch's operations. They run anywhere, and are the reference for the C kernel's."""

@@ -1,11 +1,13 @@
-"""Adam, and the two ways in which weights are copied."""
+"""Optimisers, and the two ways in which weights are copied."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mcwm_agents.errors import InputError, one_line, unknown
 from mcwm_agents.nn.mlp import MLP
 
 
@@ -68,6 +70,68 @@ class Adam(torch.optim.Adam):
         moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
         self.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         return self.state[parameter]
+
+
+class AnyOptimiser:
+    """Gives any of torch's optimisers the interface of `Adam`. Its steps cannot be captured in a graph."""
+
+    def __init__(self, inner: torch.optim.Optimizer) -> None:
+        self._inner = inner
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return self._inner.param_groups
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._inner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._inner.load_state_dict(state)
+
+    def upload_rate(self) -> None:
+        """The step reads the rate itself."""
+
+    def minimise(self, loss: Tensor) -> None:
+        self._inner.zero_grad()
+        loss.backward(inputs=self.param_groups[0]["params"])
+        self._inner.step()
+
+
+def optimiser_name(cls: type) -> str:
+    return (
+        cls.__name__
+        if getattr(torch.optim, cls.__name__, None) is cls
+        else f"{cls.__module__}.{cls.__name__}"
+    )
+
+
+def optimiser_class(name: str) -> type[torch.optim.Optimizer]:
+    """Looks among the classes that are defined already, since a name from a file must import nothing."""
+    own = {
+        key: cls for key, cls in vars(torch.optim).items() if cls in torch.optim.Optimizer.__subclasses__()
+    }
+    found = {optimiser_name(cls): cls for cls in _descendants(torch.optim.Optimizer)}
+    by_last_part = {cls.__name__: cls for cls in found.values()} | own
+    if cls := found.get(name) or by_last_part.get(name):
+        return cls
+    raise InputError(f"{unknown('optimizer_class', name, found, sorted(own))}, or import your own first")
+
+
+def _descendants(cls: Any) -> Iterator[type]:
+    for child in cls.__subclasses__():
+        yield from (child, *_descendants(child))
+
+
+def make_optimiser(
+    parameters: Iterable[Tensor], learning_rate: float, name: str, kwargs: Mapping[str, Any] | None
+) -> Adam | AnyOptimiser:
+    if name == "Adam" and not kwargs:
+        return Adam(parameters, learning_rate)
+    cls: Any = optimiser_class(name)
+    try:
+        return AnyOptimiser(cls(parameters, lr=learning_rate, **kwargs or {}))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"optimizer_kwargs: {name} refuses them: {one_line(error)}") from error
 
 
 @torch.no_grad()

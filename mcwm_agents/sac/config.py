@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mcwm_agents.nn.mlp import Activation
-from mcwm_agents.schema import Count, Fraction, Layers, Members, NonNegative, Positive, Rate, Real, Section
+from mcwm_agents.nn.optimiser import optimiser_name
+from mcwm_agents.schema import Count, Fraction, Layers, NonNegative, Positive, Rate, Real, Section
+
+CriticCount = Annotated[Count, Field(le=1_024)]
 
 
 class NetArch(Section):
@@ -17,10 +20,12 @@ class NetArch(Section):
 
 class PolicyConfig(Section):
     net_arch: NetArch = NetArch()
-    n_critics: Members = 3
+    n_critics: CriticCount = 3
     activation_fn: Activation = "relu"
     critic_init: Literal["fan_in", "fan_out"] = "fan_out"
     actor_head_bound: Positive | None = 0.003
+    optimizer_class: str = "Adam"
+    optimizer_kwargs: dict[str, Any] | None = None
 
     @field_validator("net_arch", mode="before")
     @classmethod
@@ -30,7 +35,12 @@ class PolicyConfig(Section):
     @field_validator("activation_fn", mode="before")
     @classmethod
     def _torch_class_by_name(cls, value: Any) -> Any:
-        return value.__name__.lower() if isinstance(value, type) else value
+        return value.__name__.lower() if isinstance(value, type) else str(value).lower()
+
+    @field_validator("optimizer_class", mode="before")
+    @classmethod
+    def _optimiser_by_name(cls, value: Any) -> Any:
+        return optimiser_name(value) if isinstance(value, type) else value
 
 
 class LearnerConfig(Section):
@@ -54,15 +64,17 @@ class SACConfig(Section):
     """
     :param learning_rate: of Adam, as a number or a function of the remaining progress, from 1 to 0.
     :param tau: the rate at which the target critics follow the critics.
+    :param target_update_interval: they follow at one in this many of the actor's steps.
     :param gamma: the discount.
     :param ent_coef: the entropy coefficient α. "auto_0.2" learns it, starting from 0.2.
     :param target_entropy: what a learned α aims at. "auto" is proportional to the number of actions.
-    :param policy_kwargs: `net_arch`, `n_critics`, `activation_fn` and the initial weights.
+    :param policy_kwargs: `net_arch`, `n_critics`, `activation_fn`, the optimiser and the initial weights.
     :param learner: the weights in the losses, the delays of the actor and of α, and the bounds of α.
     """
 
     learning_rate: Positive | Callable[[float], float] = 3e-4
     tau: Rate = 0.005
+    target_update_interval: Count = 1
     gamma: Fraction = 0.99
     ent_coef: str | Positive = "auto_0.2"
     target_entropy: Real | Literal["auto"] = "auto"

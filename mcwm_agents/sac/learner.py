@@ -9,7 +9,7 @@ from torch.nn.functional import mse_loss
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.graphs import Step
 from mcwm_agents.nn.normalisers import CONSTANT_BELOW
-from mcwm_agents.nn.optimiser import Adam, polyak
+from mcwm_agents.nn.optimiser import make_optimiser, polyak
 from mcwm_agents.sac.config import SACConfig, entropy_setting
 from mcwm_agents.sac.networks import Actor, Critics
 from mcwm_agents.streams import noise_like
@@ -57,8 +57,9 @@ class Learner:
         self.reset_alpha()
 
         rate = config.learning_rate(1.0) if callable(config.learning_rate) else config.learning_rate
-        self.critic_optimiser = Adam(critics.parameters(), rate)
-        self.actor_optimiser = Adam([*actor.parameters(), self.log_alpha], rate)
+        kind = config.policy_kwargs.optimizer_class, config.policy_kwargs.optimizer_kwargs
+        self.critic_optimiser = make_optimiser(critics.parameters(), rate, *kind)
+        self.actor_optimiser = make_optimiser([*actor.parameters(), self.log_alpha], rate, *kind)
         self.step = Step(self._step)
 
     def reset_alpha(self, ent_coef_before: str | float | None = None) -> None:
@@ -90,14 +91,14 @@ class Learner:
         q = self.critics(batch.obs, self.actor.bounds.to_unit(batch.action))
         error = (batch.weight * (q - target).square()).mean()
         penalty = self.config.learner.critic_spread_penalty
-        return error + penalty * q.std(0).mean() if penalty else error
+        return error + penalty * q.std(0).mean() if penalty and len(q) > 1 else error
 
     def actor_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensor]:
         """mean(α·log π − (mean_j Q − β·Std_j Q)) + λ_bc·MSE(a, stored a), and the policy's entropy."""
         pessimism, cloning = self.config.learner.actor_pessimism, self.config.learner.cloning_weight
-        action, log_prob = self.actor(batch.obs, noise)
+        action, log_prob = self.actor.sample(batch.obs, noise)
         q = self.critics(batch.obs, action, frozen=True)
-        value = q.mean(0) - pessimism * q.std(0) if pessimism else q.mean(0)
+        value = q.mean(0) - pessimism * q.std(0) if pessimism and len(q) > 1 else q.mean(0)
         loss = (self.alpha * log_prob - value).mean()
         if cloning:
             loss = loss + cloning * mse_loss(action, self.actor.bounds.to_unit(batch.action))
@@ -117,7 +118,8 @@ class Learner:
         arguments = batch, noise_like(batch.action, self.generator), tunes_alpha
         if self.updates % config.policy_delay:
             return self.step(*arguments)
-        return self.step(*arguments, actor_batch, noise_like(actor_batch.action, self.generator))
+        follows = self.updates % (config.policy_delay * self.config.target_update_interval) == 0
+        return self.step(*arguments, actor_batch, noise_like(actor_batch.action, self.generator), follows)
 
     def _step(
         self,
@@ -126,10 +128,11 @@ class Learner:
         tunes_alpha: bool,
         actor_batch: Transitions | None = None,
         actor_noise: Tensor | None = None,
+        moves_targets: bool = False,
     ) -> dict[str, Tensor]:
         """All the arithmetic of an update. It may be captured, and so keeps to the rules of a `Step`."""
         with torch.no_grad():
-            next_action, next_log_prob = self.actor(batch.next_obs, noise)
+            next_action, next_log_prob = self.actor.sample(batch.next_obs, noise)
         if tunes_alpha:
             self.actor_optimiser.minimise(self.alpha_loss(-next_log_prob.mean()))
             bounds = self.config.learner.min_ent_coef, self.config.learner.max_ent_coef
@@ -142,5 +145,6 @@ class Learner:
             return metrics
         loss, entropy = self.actor_loss(actor_batch, actor_noise)
         self.actor_optimiser.minimise(loss)
-        polyak(self.target_critics.net, self.critics.net, self.config.tau)
+        if moves_targets:
+            polyak(self.target_critics.net, self.critics.net, self.config.tau)
         return metrics | {"actor_loss": loss.detach(), "entropy": entropy, "ent_coef": self.alpha}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mcwm_agents.data.units import Units
 from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.sac.config import PolicyConfig
 from mcwm_agents.streams import noise_like
@@ -40,6 +41,9 @@ class ActionBounds(nn.Module):
 class Actor(nn.Module):
     """A Gaussian policy squashed by tanh."""
 
+    _units: Units | None
+    _predictions: torch.Generator | None
+
     def __init__(
         self,
         obs_size: int,
@@ -48,8 +52,12 @@ class Actor(nn.Module):
         generator: torch.Generator,
         dtype: torch.dtype = torch.float32,
         observe: nn.Module | None = None,
+        units: Units | None = None,
+        predictions: torch.Generator | None = None,
     ) -> None:
         super().__init__()
+        # For `forward` alone. The units are the policy's module, and are saved with it.
+        vars(self).update(_units=units, _predictions=predictions)
         self.bounds, self.observe = bounds, observe or nn.Identity()
         sizes = (obs_size, *config.net_arch.pi, 2 * len(bounds.centre))
         self.net = MLP(sizes, config.activation_fn, generator, dtype=dtype)
@@ -60,7 +68,16 @@ class Actor(nn.Module):
         mean, log_std = self.net(self.observe(obs), exact).squeeze(0).chunk(2, dim=-1)
         return mean, log_std.clamp(*LOG_STD_BOUNDS)
 
-    def forward(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, obs: Tensor, deterministic: bool = False) -> Tensor:
+        """As in SB3: the actions in [-1, 1] for a batch in the env's units. This can be traced."""
+        rows = obs.flatten(1) if self._units is None else self._units.obs_in(obs.flatten(1))
+        mean, log_std = self.net.traceable(self.observe(rows)).chunk(2, dim=-1)
+        if deterministic:
+            return mean.tanh()
+        noise = torch.randn(mean.shape, generator=self._predictions).to(mean.device)
+        return mean.addcmul(log_std.clamp(*LOG_STD_BOUNDS).exp(), noise).tanh()
+
+    def sample(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The action for a standard normal draw of `noise`, and its log-density."""
         mean, log_std = self._gaussian(obs, exact=False)
         raw = mean.addcmul(log_std.exp(), noise)

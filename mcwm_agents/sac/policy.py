@@ -10,9 +10,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
+from mcwm_agents.data.observations import flatten, is_batch
 from mcwm_agents.data.units import make_units
 from mcwm_agents.nn.normalisers import RunningStandardiser
 from mcwm_agents.sac.config import PolicyConfig
+from mcwm_agents.sac.env_normalisation import EnvNormalisation
 from mcwm_agents.sac.networks import ActionBounds, Actor, Critics
 from mcwm_agents.schema import parse
 from mcwm_agents.streams import Streams
@@ -24,7 +26,7 @@ class EnsembleSACPolicy(BasePolicy):
 
     def __init__(
         self,
-        observation_space: spaces.Box,
+        observation_space: spaces.Space,
         action_space: spaces.Box,
         streams: Streams | None = None,
         dtype: torch.dtype = torch.float32,
@@ -38,14 +40,24 @@ class EnsembleSACPolicy(BasePolicy):
         self.units = make_units(scaling, obs_size, action_space.low, action_space.high)
         bounds = ActionBounds(*self.units.action_bounds)
         observe, layer_norm = self._normalisation(obs_size)
-        self.actor = Actor(obs_size, bounds, self.config, streams["actor weights"], dtype, observe)
+        # Apart from the stream that explores, so that calling `predict` never changes a run.
+        self._generator = streams["predict"]
+        self.actor = Actor(
+            obs_size,
+            bounds,
+            self.config,
+            streams["actor weights"],
+            dtype,
+            observe,
+            self.units,
+            self._generator,
+        )
         self.critic = Critics(
             obs_size, action_size, self.config, streams["critic weights"], dtype, observe, layer_norm
         )
         # All three see observations through the one module.
         self.critic_target = deepcopy(self.critic, {id(observe): observe}).requires_grad_(False)
-        # Apart from the stream that explores, so that calling `predict` never changes a run.
-        self._generator = streams["predict"]
+        self.env_normalisation = EnvNormalisation()
 
     def _normalisation(self, obs_size: int) -> tuple[nn.Module, bool]:
         """What observations pass through first, and whether the critics normalise their layers."""
@@ -61,27 +73,43 @@ class EnsembleSACPolicy(BasePolicy):
         if mode != self.training:
             super().set_training_mode(mode)
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
-        return self._predict(obs, deterministic)
+    def forward(self, obs: Tensor, deterministic: bool = False) -> Tensor:
+        """As `predict`, but for a batch of flat rows, and with actions in [-1, 1]. This can be traced."""
+        return self.actor(self.env_normalisation.undo(obs.flatten(1)), deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         assert isinstance(observation, Tensor)
-        rows = self.units.obs_in(observation.reshape(len(observation), -1))
-        return self.actor.act(rows, None if deterministic else self._generator)
+        rows = self.env_normalisation.undo(observation.reshape(len(observation), -1))
+        return self.actor.act(self.units.obs_in(rows), None if deterministic else self._generator)
+
+    def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
+        space = self.observation_space
+        if isinstance(space, spaces.Box):
+            return super().obs_to_tensor(observation)
+        rows = torch.as_tensor(flatten(space, observation), device=self.device)
+        return rows, is_batch(space, observation)
+
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> tuple[np.ndarray, Any]:
+        if isinstance(self.observation_space, spaces.Tuple) and isinstance(observation, tuple):
+            # SB3 takes a pair that ends in a dict for the result of `reset`.
+            observation = list(observation)
+        return super().predict(observation, *args, **kwargs)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         """Map [-1, 1] to the env's bounds. Unlike SB3's, this clips away any rounding error."""
         space = self.action_space
         return np.clip(super().unscale_action(scaled_action), space.low, space.high).astype(space.dtype)
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
+    def act(self, obs: Any) -> np.ndarray:
         """The deterministic action, which validation and the test use: `predict` without its checks."""
         return self.unscale_action(self.unit_action(obs))
 
     def unit_action(self, obs: Any, generator: torch.Generator | None = None) -> np.ndarray:
         """The action in [-1, 1] for one observation in the environment's units."""
         units, device = self.units, self.actor.bounds.centre.device
-        row = units.obs_in(torch.tensor(np.reshape(obs, (1, -1)), dtype=units.dtype, device=device))
+        row = units.obs_in(
+            torch.tensor(flatten(self.observation_space, obs), dtype=units.dtype, device=device)
+        )
         return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
 
     def uniform_action(self, generator: torch.Generator) -> np.ndarray:

@@ -49,7 +49,8 @@ def write(
 class Archive:
     """A checked model file, held in memory."""
 
-    def __init__(self, location: Location, agent: str, device: torch.device) -> None:
+    def __init__(self, location: Location, agent: str | None, device: torch.device) -> None:
+        """With `agent`, a file that another class saved is refused."""
         self.name, self._device = str(location), device
         if isinstance(location, str | Path):
             self.file = io.BytesIO(find(location).read_bytes())
@@ -68,7 +69,7 @@ class Archive:
         with self.reading():
             self.manifest = json.loads(self.zip.read(MANIFEST))
             check_format(self.manifest["format_version"], FORMAT_VERSION, self.name)
-            if self.manifest["agent"] != agent:
+            if agent not in (None, self.manifest["agent"]):
                 raise InputError(
                     f"{location} was saved by {self.manifest['agent']}, so {agent} cannot load it"
                 )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from mcwm_agents.errors import one_line
 from mcwm_agents.saving.values import CLASSES, NotData, number_type
@@ -30,15 +31,19 @@ class Call:
     path = ""
     arguments: tuple[Any, ...]
     items: list[Any]
+    entries: dict[Any, Any]
     state: Any = None
 
     def __new__(cls, *arguments: Any) -> Self:
         call = super().__new__(cls)
-        call.arguments, call.items = arguments, []
+        call.arguments, call.items, call.entries = arguments, [], {}
         return call
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
 
     def append(self, item: Any) -> None:
         self.items.append(item)
@@ -96,6 +101,8 @@ def _array(content: bytes, dtype: Call, shape: Any = (), order: Any = "C") -> np
 
 READERS: dict[str, Callable[[Call], Any]] = {
     "collections.deque": lambda call: deque(map(build, call.items), *call.arguments[1:]),
+    "gymnasium.spaces.dict.Dict": lambda call: Dict(list(build(call.state["spaces"]).items())),
+    "collections.OrderedDict": lambda call: build(call.entries),
     "numpy.dtype": lambda call: number_type(call.state[1] + call.arguments[0]),
     "numpy._core.numeric._frombuffer": lambda call: _array(*call.arguments),
     "numpy._core.multiarray._reconstruct": lambda call: _array(

@@ -12,7 +12,7 @@ from mcwm_agents.saving.archive import Archive
 from mcwm_agents.saving.values import NotData
 
 # The constructor makes these from the settings.
-FROM_SETTINGS = ("policy_kwargs", "replay_buffer_kwargs", "train_freq")
+FROM_SETTINGS = ("policy_kwargs", "replay_buffer_kwargs", "train_freq", "action_noise")
 
 
 def without_code(file: Archive, fresh: BaseAlgorithm) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 from torch import Tensor
@@ -16,6 +16,8 @@ from torch import Tensor
 # Each class, with the attributes that hold its constructor's arguments.
 CLASSES: dict[type, tuple[str, ...]] = {
     Box: ("low", "high", "_shape", "dtype"),
+    MultiBinary: ("n",),
+    Tuple: ("spaces",),
     NormalActionNoise: ("_mu", "_sigma", "_dtype"),
     OrnsteinUhlenbeckActionNoise: ("_mu", "_sigma", "_theta", "_dt", "initial_noise", "_dtype"),
     ConstantSchedule: ("val",),
@@ -24,6 +26,9 @@ CLASSES: dict[type, tuple[str, ...]] = {
 }
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{cls.__name__: cls for cls in CLASSES},
+    "Dict": Dict,
+    "Discrete": lambda n, start, dtype: Discrete(n, start=start, dtype=dtype),
+    "MultiDiscrete": lambda nvec, start, dtype: MultiDiscrete(nvec, dtype, start=start),
     "array": lambda tensor: tensor.cpu().numpy(),
     "dtype": lambda name: number_type(name),
     "deque": deque,
@@ -62,6 +67,13 @@ def _recipe(value: Any) -> tuple[str, list[Any]]:
     # Of a subclass of Box, an agent needs only the bounds.
     if (cls := Box if isinstance(value, Box) else type(value)) in CLASSES:
         return cls.__name__, [vars(value)[name] for name in CLASSES[cls]]
+    if isinstance(value, Dict):
+        # As pairs, which keep their order.
+        return "Dict", [list(value.items())]
+    if isinstance(value, Discrete):
+        return "Discrete", [value.n, value.start, value.dtype]
+    if isinstance(value, MultiDiscrete):
+        return "MultiDiscrete", [value.nvec, value.start, value.dtype]
     if type(value) is np.ndarray:
         return "array", [torch.from_numpy(np.array(value, number_type(value.dtype).name))]
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):

@@ -2,14 +2,18 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.schema import merge, nested
+from mcwm_agents.zoo.literals import read_expression
 
 # Far above any real config. Without them, a few lines of YAML can exhaust the stack or the memory.
 MAX_BYTES = 1_000_000
@@ -17,23 +21,26 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000
 
 
-def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+def parse_pairs(pairs: Iterable[str], flag: str, nest: bool = True) -> dict[str, Any]:
     """`a.b:1` as `{"a": {"b": 1}}`."""
     values: dict[str, Any] = {}
-    seen = set()
     for pair in pairs:
         key, colon, text = pair.partition(":")
         if not (key and colon and text):
             raise InputError(f"{flag} takes KEY:VALUE, got {pair!r}")
-        if key in seen:
+        if key in values:
             raise InputError(f"{flag} gives {key!r} twice")
         if key.count(".") >= MAX_DEPTH:
             raise InputError(f"{flag} has a key that is nested more than {MAX_DEPTH} deep")
-        seen.add(key)
-        # RL Zoo's users write Python's None.
-        value = None if text == "None" else load_yaml(text, f"{flag} {key}")
-        values = merge(values, nested(key, value))
-    return values
+        values[key] = _read_value(text, f"{flag} {key}")
+    return reduce(merge, starmap(nested, values.items()), {}) if nest else values
+
+
+def _read_value(text: str, source: str) -> Any:
+    """YAML, or what RL Zoo's users write in Python: None, a tuple or `dict(...)`."""
+    if text == "None" or text.startswith(("(", "dict(")):
+        return read_expression(text, source)
+    return load_yaml(text, source)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -47,9 +54,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
+class _Constructor(SafeConstructor):
+    """Also reads the tuples that PyYAML writes, as lists."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:python/tuple", SafeConstructor.construct_yaml_seq)
+
+
 def _dialect() -> YAML:
     # YAML 1.2: `3e-4` is a number, `no` is a string, and a repeated key is an error.
-    return YAML(typ="safe", pure=True)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    return yaml
 
 
 def load_yaml(text: str | bytes, source: str) -> Any:

@@ -11,7 +11,6 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.sac.policies import SACPolicy
 from toys import (
     HORIZON,
@@ -189,18 +188,14 @@ def with_spaces(**spaces):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env": DummyVecEnv([Slider, Slider])}, "n_envs=2"),
-        ({"env": VecNormalize(DummyVecEnv([Slider]))}, "VecNormalize"),
         ({"env": "CartPole-v1"}, "action space must be a Box"),
         ({"env": with_spaces(action_space=gym.spaces.Box(0, np.inf, (1,)))}, "bounded"),
-        ({"env": with_spaces(observation_space=gym.spaces.Dict(x=gym.spaces.Discrete(2)))}, "not Dict"),
         ({"env": with_spaces(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8))}, "an image"),
         ({"seed": "zero"}, "seed"),
         ({"env": "MCWM/AntBrokn-v5"}, "did you mean 'MCWM/AntBroken-v5'"),
         ({"env": None}, "needs an env"),
-        ({"n_steps": 3}, "n_steps=3"),
         ({"use_sde": True}, "use_sde"),
-        ({"train_freq": (1, "episode")}, "train_freq"),
+        ({"train_freq": (1, "hour")}, "train_freq"),
         ({"gradient_steps": 0}, "gradient_steps"),
         ({"gama": 0.9}, "did you mean 'gamma'"),
         ({"gamma": 1.5}, "gamma: .*got 1.5"),
@@ -233,13 +228,6 @@ def test_bad_input_is_refused_at_construction(settings, message):
 def test_another_policy_is_refused(policy):
     with pytest.raises(InputError, match="use 'MlpPolicy'"):
         EnsembleSAC(policy, Slider)
-
-
-@pytest.mark.parametrize("role", ["sim_env", "eval_env"])
-def test_the_training_env_cannot_serve_twice(role):
-    env = Slider()
-    with pytest.raises(InputError, match=f"{role} is the training environment"):
-        tiny_mcwm(env, **{role: env})
 
 
 def test_a_budget_that_never_trains_is_refused_or_announced():

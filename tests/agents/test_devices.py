@@ -96,8 +96,8 @@ def test_the_replay_on_the_device_follows_every_change(graph_device):
     for change in changes:
         change()
         with graphs.capturing(replay.device, True):
-            drawn = replay.draw_with_previous(500, generator())
-        for found, expected in zip(drawn, replay.draw_with_previous(500, generator()), strict=True):
+            drawn = draw_with_previous(replay)
+        for found, expected in zip(drawn, draw_with_previous(replay), strict=True):
             assert same(vars(found), vars(expected))
 
 
@@ -111,3 +111,8 @@ def test_a_device_without_float64_is_refused_before_an_env_is_opened():
         with pytest.raises(InputError, match="cannot use device 'mps': only 'cpu' and 'cuda'"):
             build(device="mps")
     assert not opened
+
+
+def draw_with_previous(replay):
+    index = replay.positions(500, generator())
+    return replay.at(index), replay.at(replay.preceding(index))

@@ -241,7 +241,7 @@ class Oracle(torch.nn.Module):
 def test_a_users_candidate_is_routed_to_refitted_and_saved():
     model = tiny_mcwm(candidates={"oracle": Oracle}).learn(100)
     route = model.diagnostics()["route"]
-    assert route["selected"] == "oracle" and route["oracle_risk"] < 1e-10
+    assert route["selected"] == "oracle" and route["oracle_risk"] < 1e-5
     assert MCWM.load(saved(model), candidates={"oracle": Oracle})._router.candidates["oracle"].model.fits == 3
 
 

@@ -106,7 +106,7 @@ def test_companions_can_be_assigned():
         ("initial_steps", 10, "cannot be assigned"),
         ("confidence", None, "cannot be assigned"),
         ("sim_data", {}, "cannot be assigned"),
-        ("target_update_interval", 5, "not supported"),
+        ("use_sde", True, "not supported"),
         ("sim_env", "Pendulum-v1", "sim_env observes"),
     ],
 )

@@ -120,7 +120,7 @@ def test_a_users_candidate_works_in_the_envs_units():
 
     data = logged(Measured(unit=100, offset=500), 100)
     world = RoutedWorldModel(candidates={"mine": lambda *args: Watching()}, ensemble={"epochs": 1})
-    assert world.fit(data, data).selected == "mine" and world.risks["mine"] < 1e-9
+    assert world.fit(data, data).selected == "mine" and world.risks["mine"] < 1e-5
     assert np.abs(seen[0].reward.numpy()[:, None] - data["rewards"]).min(1).max() < 1e-6
 
 

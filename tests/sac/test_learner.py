@@ -37,13 +37,13 @@ def learner():
         weight, bias = critics.net.layers[0]
         weight.data = torch.tensor([[[1.0], [1.0]], [[2.0], [1.0]], [[3.0], [1.0]]])
         bias.data.fill_(offset)
-    learner.actor.forward = lambda obs, noise: (torch.full((2, 1), 0.5), torch.full((2,), -1.0))
+    learner.actor.sample = lambda obs, noise: (torch.full((2, 1), 0.5), torch.full((2,), -1.0))
     return learner
 
 
 def test_critic_target(learner):
     # 1 + 0.99·(min(12.5, 14.5, 16.5) + 0.2·1), and the terminal row keeps its reward alone.
-    target = learner.critic_target(BATCH, BATCH.reward, *learner.actor(BATCH.next_obs, NOISE))
+    target = learner.critic_target(BATCH, BATCH.reward, *learner.actor.sample(BATCH.next_obs, NOISE))
     assert target.tolist() == pytest.approx([13.573, -1])
 
 
@@ -64,7 +64,7 @@ def test_actor_loss(learner):
 def test_log_density_matches_torch_distributions():
     actor = Actor(3, ActionBounds([-1, -1], [1, 1]), PolicyConfig(net_arch=[8]), generator())
     obs = torch.randn(50, 3, generator=generator(1))
-    action, log_prob = actor(obs, torch.randn(50, 2, generator=generator(2)))
+    action, log_prob = actor.sample(obs, torch.randn(50, 2, generator=generator(2)))
     mean, log_std = actor.net(obs)[0].double().chunk(2, dim=-1)
     squashed = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform())
     torch.testing.assert_close(
@@ -83,7 +83,7 @@ def test_the_losses_and_their_gradients_match_plain_float32_autograd(native, dty
     def losses_and_gradients():
         learner = make_learner([64, 64, 64], dtype)
         noise = torch.randn(256, 1, generator=generator())
-        target = learner.critic_target(batch, batch.reward, *learner.actor(batch.next_obs, noise))
+        target = learner.critic_target(batch, batch.reward, *learner.actor.sample(batch.next_obs, noise))
         critic_loss, (actor_loss, _) = learner.critic_loss(batch, target), learner.actor_loss(batch, noise)
         for loss, part in ((critic_loss, learner.critics), (actor_loss, learner.actor)):
             yield loss

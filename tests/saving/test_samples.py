@@ -10,11 +10,12 @@ from runs import WALKER, summary
 from toys import same, saved, whole_state
 
 from mcwm_agents.saving import archive, replay_file
+from mcwm_agents.zoo import search
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.evaluation.saved_policy import SavedPolicy
 from mcwm_agents.zoo.run import checkpoints, origin, records
 from mcwm_agents.zoo.run import config as run_config
-from mcwm_agents.zoo.run.build import load_policy
 from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.study import file, manifest
 
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 
 def test_the_current_formats_have_samples():
-    assert {module.FORMAT_VERSION for module in (checkpoints, records, file, origin)} == {1}
+    assert {module.FORMAT_VERSION for module in (checkpoints, records, file, origin, search)} == {1}
     assert {module.FORMAT_VERSION for module in (archive, replay_file, run_config, manifest)} == {2}
     assert [f"{run.parent.name}/{run.name}" for run in RUNS] == [
         *(f"v1/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
@@ -40,8 +41,9 @@ def test_a_stored_run_opens_whole(run):
     config, record = read_run_config(run / "config.yml"), records.read_summary(run / "summary.json")
     assert record["checksum"] == records.checksum(record)
     expected = json.loads((run.parent / "actions.json").read_text())
-    act = load_policy(config, run / "model.zip")
-    np.testing.assert_allclose(act(np.array(expected["obs"])), expected[run.name], atol=1e-5)
+    np.testing.assert_allclose(
+        SavedPolicy.open(run)(np.array(expected["obs"])), expected[run.name], atol=1e-5
+    )
     if run.name != "sac":
         model = algorithm_class(config.algo).load(run / "model.zip", WALKER)
         assert model.scaling == (run.parent.name != "v1")
@@ -112,3 +114,12 @@ def test_a_stored_model_is_the_same_once_it_is_saved_again(run):
     again = cls.load(saved(model))
     assert same(whole_state(again), whole_state(model)) and again.config == model.config
     assert (again.num_timesteps, list(again.ep_info_buffer)) == (120, list(model.ep_info_buffer))
+
+
+def test_a_stored_search_goes_on():
+    shutil.copytree(SAMPLES / "v1-search", "s")
+    before = json.loads(Path("s/search.json").read_text())["trials"]
+    words = ["train", "-conf", "s/base.yml", "-optimize", "--n-trials", "3", "--run-dir", "s", "--resume"]
+    assert main([*words, "--search-space", "gamma:[0.9, 0.99]"]) == 0
+    after = json.loads(Path("s/search.json").read_text())["trials"]
+    assert (len(before), len(after), after[:2]) == (2, 3, before)

@@ -115,7 +115,7 @@ def test_load_checks_its_overrides():
     for overrides, message in (
         ({"gamma": 2}, "gamma"),
         ({"gama": 1}, "did you mean"),
-        ({"n_steps": 2}, "n_steps"),
+        ({"use_sde": True}, "use_sde"),
     ):
         with pytest.raises(InputError, match=message):
             EnsembleSAC.load(file, **overrides)

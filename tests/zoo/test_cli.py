@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 from runs import TOY, WALKER, results, summary, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import HORIZON, TINY_BACKBONE
+from toys import HORIZON, TINY, TINY_BACKBONE
 
 from mcwm_agents import MCWM
 from mcwm_agents.zoo.cli import main
@@ -23,7 +23,16 @@ def run(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("run")
     command = [sys.executable, pytestconfig.rootpath / "train.py", "--algo", "mcwm", "--env", WALKER]
     done = subprocess.run(
-        [*command, "--seed", "3", "--run-dir", folder, *tiny()], capture_output=True, text=True
+        [
+            *command,
+            "--seed",
+            "3",
+            "--run-dir",
+            folder,
+            *tiny(TINY | {"imagination": {"every": 10, "rows": 400}}),
+        ],
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
     return folder, done.stdout
@@ -151,7 +160,7 @@ def test_a_run_that_fails_keeps_its_real_steps(capsys):
             f"--env {WALKER} --hyperparams gamma:__import__('os').getpid()",
             "gamma: input should be a valid number",
         ),
-        (f"--env {WALKER} --hyperparams n_steps:3", "n_steps=3 is not supported"),
+        (f"--env {WALKER} --hyperparams use_sde:true", "use_sde=True is not supported"),
         (f"--env {WALKER} --hyperparams validation.first_seed:19999", "overlap"),
         (f"--env {WALKER} --env-kwargs gravity:2", "unknown argument 'gravity'"),
         (f"--env {WALKER} --conf-file missing.yml", "cannot read missing.yml"),
@@ -165,11 +174,10 @@ def test_a_run_that_fails_keeps_its_real_steps(capsys):
         (f"--env {WALKER} --hyperparams buffer_size:1e12", "GB, and this machine has"),
         (f"--env {WALKER} --hyperparams sim_steps:1e12", "sim_steps=1,000,000,000,000 needs"),
         (f"--env {WALKER} --hyperparams route:drect", "did you mean 'direct'"),
-        (f"--env {WALKER} --hyperparams train_freq:7", "no multiple of train_freq"),
         ("--algo darc --env Pendulum-v1", "needs a simulator"),
         ("--algo sim_sac --env Pendulum-v1", "needs a simulator"),
         ("--algo sac --env CartPole-v1", "action space must be a Box"),
-        ("--algo target_sac --env Blackjack-v1", "observation space must be a Box"),
+        ("--algo target_sac --env FrozenLake-v1", "observation space must be a Box"),
         (f"--algo tqc --env {WALKER} --hyperparams gama:0.9", "did you mean 'gamma'"),
         (f"--algo crossq --env {WALKER} --hyperparams gamma:2", "gamma: input should be less"),
         (f"--algo sac --env {WALKER} --hyperparams policy_kwargs.depth:2", "'depth'"),
@@ -180,7 +188,9 @@ def test_a_run_that_fails_keeps_its_real_steps(capsys):
         (f"--algo target_sac --env {WALKER} --sim-env {WALKER}", "uses no simulator"),
     ],
 )
-def test_bad_input_gets_one_line_and_no_folder(arguments, message, capsys):
+def test_bad_input_gets_one_line_and_no_folder(arguments, message, monkeypatch, capsys):
+    # Input that is let through must not start a whole run.
+    monkeypatch.delattr("mcwm_agents.zoo.run.train._finish")
     assert main(["train", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
@@ -189,7 +199,12 @@ def test_bad_input_gets_one_line_and_no_folder(arguments, message, capsys):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("nowhere", "no config.yml"), (". --episodes 0", "1 or more"), (". --video a.txt", ".mp4")],
+    [
+        (".", "no config.yml"),
+        ("nowhere", "no model file"),
+        (". --episodes 0", "1 or more"),
+        (". --video a.txt", ".mp4"),
+    ],
 )
 def test_evaluate_refuses_bad_input(arguments, message, capsys):
     assert main(["evaluate", *arguments.split()]) == 2

@@ -231,7 +231,7 @@ def test_a_run_with_a_relative_path_is_evaluated_and_repeated_from_any_folder(pr
 
 def test_rl_zoos_time_limit_leaves_a_resume_exact(monkeypatch, capsys):
     assert train("darc", "whole", env=("--env", WALKER)) == 0
-    crashed(EnsembleSAC, "_store_transition", 95, "darc", "cut", checkpoint_seconds=0)
+    crashed(EnsembleSAC, "_store_transition", 95, "darc", "cut", just_saved=True)
     # RL Zoo replaces the class for good when it is imported, so a namesake stands in for it here.
     patched = type("PatchedTimeLimit", (gym.wrappers.TimeLimit,), {"__module__": "rl_zoo3.gym_patches"})
     monkeypatch.setattr(gym.wrappers, "TimeLimit", patched)

@@ -40,7 +40,7 @@ def records(out):
 def test_a_killed_run_resumes_exactly(algo, graph_device, capsys):
     flags = "--device", graph_device, "--cuda-graphs"
     assert train(algo, "whole", *flags) == 0
-    crashed(EnsembleSAC, "_store_transition", 93, algo, "cut", *flags, checkpoint_seconds=0)
+    crashed(EnsembleSAC, "_store_transition", 93, algo, "cut", *flags, just_saved=True)
     assert main(["train", "--resume", "--run-dir", "cut"]) == 0
     assert "Resuming from step 92, exactly" in capsys.readouterr().out
     assert results("cut") == results("whole")
@@ -49,7 +49,7 @@ def test_a_killed_run_resumes_exactly(algo, graph_device, capsys):
 
 def test_a_run_goes_on_elsewhere_and_its_record_says_so(graph_device, capsys):
     flags = "--device", graph_device, "--cuda-graphs"
-    crashed(EnsembleSAC, "_store_transition", 93, "mcwm", "cut", *flags, checkpoint_seconds=0)
+    crashed(EnsembleSAC, "_store_transition", 93, "mcwm", "cut", *flags, just_saved=True)
     assert main(["train", "--resume", "--run-dir", "cut", "--device", "cpu"]) == 0
     provenance, config = summary("cut")["provenance"], read_run_config(Path("cut/config.yml"))
     assert provenance["kernels"].startswith("cuda graphs then ") and provenance["inexact_resumes"] == [92]

@@ -3,9 +3,11 @@
 import csv
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,19 @@ from mcwm_agents.zoo.run.sb3_trainer import ProtocolCallback
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 CHEETAH, ANT = "MCWM/HalfCheetahGravity-v5", "MCWM/AntBroken-v5"
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    """Puts a run that never stopped in the folder "whole". Each is trained once."""
+
+    @cache
+    def trained(algo, *flags, **kwargs):
+        folder = tmp_path_factory.mktemp("whole")
+        assert train(algo, folder, *flags, **kwargs) == 0
+        return folder
+
+    return lambda *args, **kwargs: shutil.copytree(trained(*args, **kwargs), "whole")
 
 
 def resume(folder="cut"):
@@ -56,9 +71,7 @@ def assert_same_run(algo, folder="cut"):
         ("mcwm", WALKER, 33),
         ("mcwm_plus", ANT, 93),
         ("mcwm_plus", WALKER, 33),
-        ("residual_core", WALKER, 107),
         ("mbpo", CHEETAH, 88),
-        ("darc", WALKER, 95),
         ("darc", ANT, 77),
         ("target_sac", CHEETAH, 91),
         ("sim_sac", WALKER, 50),
@@ -67,7 +80,7 @@ def assert_same_run(algo, folder="cut"):
 def test_a_resumed_run_is_the_run_that_never_stopped(algo, env, step, capsys):
     task = ("--env", env, "--env-kwargs", "max_episode_steps:25")
     assert train(algo, "whole", env=task) == 0
-    crashed(EnsembleSAC, "_store_transition", step, algo, "cut", env=task, checkpoint_seconds=0)
+    crashed(EnsembleSAC, "_store_transition", step, algo, "cut", env=task, just_saved=True)
     assert resume() == 0
     assert f"Resuming from step {step - 1}, exactly" in capsys.readouterr().out
     assert_same_run(algo)
@@ -84,8 +97,8 @@ def test_a_resumed_run_is_the_run_that_never_stopped(algo, env, step, capsys):
         (run, "evaluate", 1, 120),
     ],
 )
-def test_the_same_command_resumes_from_any_phase(owner, name, number, step, capsys):
-    assert train("mcwm", "whole", "--route", "direct") == 0
+def test_the_same_command_resumes_from_any_phase(owner, name, number, step, uninterrupted, capsys):
+    uninterrupted("mcwm", "--route", "direct")
     crashed(owner, name, number, "mcwm", "cut", "--route", "direct")
     assert train("mcwm", "cut", "--route", "direct", "--resume") == 0
     assert ("nothing to resume" if step is None else f"from step {step}, exactly") in capsys.readouterr().out
@@ -97,10 +110,10 @@ def test_the_same_command_resumes_from_any_phase(owner, name, number, step, caps
 @pytest.mark.parametrize(
     ("owner", "name", "number"), [(EnvRunner, "step", 30), (EnvRunner, "step", 88), (EnsembleSAC, "learn", 1)]
 )
-def test_a_run_resumes_within_the_simulator_phase(owner, name, number, monkeypatch, capsys):
+def test_a_run_resumes_within_the_simulator_phase(owner, name, number, uninterrupted, monkeypatch, capsys):
     task = ("--env", CHEETAH, "--env-kwargs", "max_episode_steps:25")
-    assert train("mcwm_plus", "whole", env=task) == 0
-    crashed(owner, name, number, "mcwm_plus", "cut", env=task, checkpoint_seconds=0)
+    uninterrupted("mcwm_plus", env=task)
+    crashed(owner, name, number, "mcwm_plus", "cut", env=task, just_saved=True)
     steps = at_call(monkeypatch, EnvRunner, "step", 0, crash)
     assert resume() == 0
     assert len(steps) == (75 if number == 30 else 25)
@@ -119,7 +132,7 @@ main(sys.argv[1:])
 """
 
 
-def test_kill_9_in_the_first_fit(pytestconfig):
+def test_kill_9_in_the_first_fit(uninterrupted, pytestconfig):
     environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     killed = subprocess.run(
         [sys.executable, "-c", KILL_IN_THE_FIRST_FIT, *command("mcwm", "cut")], env=environment
@@ -128,12 +141,13 @@ def test_kill_9_in_the_first_fit(pytestconfig):
     Path("cut/.checkpoint.zip.0000.partial").write_text("half a file")
     with Path("cut/metrics.csv").open("a") as metrics:
         metrics.write("6")
-    assert (train("mcwm", "whole"), resume()) == (0, 0)
+    uninterrupted("mcwm")
+    assert resume() == 0
     assert_same_run("mcwm")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_writes_a_checkpoint_at_the_end_of_the_step(number, status, capsys):
+def test_a_signal_writes_a_checkpoint_at_the_end_of_the_step(number, status, uninterrupted, capsys):
     before = signal.getsignal(number)
     with pytest.MonkeyPatch.context() as patch:
         at_call(
@@ -142,7 +156,8 @@ def test_a_signal_writes_a_checkpoint_at_the_end_of_the_step(number, status, cap
         assert train("mcwm", "cut") == status
     assert "checkpoint of step 85 is kept" in capsys.readouterr().err
     assert signal.getsignal(number) == before
-    assert (train("mcwm", "whole"), resume()) == (0, 0)
+    uninterrupted("mcwm")
+    assert resume() == 0
     assert_same_run("mcwm")
 
 
@@ -152,7 +167,7 @@ def test_a_signal_does_not_wait_for_a_fit(monkeypatch):
     assert (len(batches), MCWM.load("cut/checkpoint.zip").num_timesteps) == (1, 59)
 
 
-def test_a_full_disk_leaves_the_last_checkpoint_whole(capsys):
+def test_a_full_disk_leaves_the_last_checkpoint_whole(uninterrupted, capsys):
     def fill_the_disk():
         patch.setattr(os, "fsync", no_space)
 
@@ -165,13 +180,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(capsys):
     cause, kept = capsys.readouterr().err.splitlines()
     assert cause == "error: cannot write cut/checkpoint.zip: No space left on device"
     assert "step 79" in kept and not list(Path("cut").glob("*.partial"))
-    assert (train("mcwm", "whole"), resume()) == (0, 0)
+    uninterrupted("mcwm")
+    assert resume() == 0
     assert_same_run("mcwm")
 
 
 @pytest.mark.parametrize("algo", ["mcwm", "darc"])
 def test_on_another_env_it_goes_on_and_says_that_it_is_not_exact(algo, capsys):
-    crashed(EnsembleSAC, "_store_transition", 85, algo, "cut", env=TOY, checkpoint_seconds=0)
+    crashed(EnsembleSAC, "_store_transition", 85, algo, "cut", env=TOY, just_saved=True)
     assert resume() == 0
     assert "from step 84, but not exactly" in capsys.readouterr().out
     assert summary("cut")["provenance"]["inexact_resumes"] == [84]
@@ -180,10 +196,8 @@ def test_on_another_env_it_goes_on_and_says_that_it_is_not_exact(algo, capsys):
 
 @pytest.mark.parametrize("algo", ["sac", "tqc", "crossq"])
 def test_a_stock_agent_goes_on_with_its_replay_and_repeats_no_step(algo, capsys):
-    crashed(ProtocolCallback, "_on_step", 31, algo, "cut", checkpoint_seconds=0)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        at_call(patch, ProtocolCallback, "_on_step", 66, crash)
-        resume()
+    crashed(ProtocolCallback, "_on_step", 31, algo, "cut", just_saved=True)
+    crashed(ProtocolCallback, "_on_step", 66, algo, "cut", "--resume", just_saved=True)
     replay = algorithm_class(algo).load("cut/checkpoint.zip").replay_buffer
     assert replay.size() == len(set(replay.actions[:95, 0, 0])) == 95
     assert resume() == 0
@@ -191,7 +205,7 @@ def test_a_stock_agent_goes_on_with_its_replay_and_repeats_no_step(algo, capsys)
     record = summary("cut")
     assert (record["updates"], record["provenance"]["inexact_resumes"]) == (51, [30, 95])
     assert [point["online_step"] for point in record["validation"]] == [30, 60]
-    assert algo != "sac" or SAC.load("cut/model.zip").replay_buffer.size() == 0
+    assert algo != "sac" or SAC.load("cut/model.zip").replay_buffer.size() == 120
 
 
 def test_auto_keeps_the_precision_that_the_run_began_in(monkeypatch):

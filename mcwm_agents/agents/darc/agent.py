@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.darc.classifier import ClassifierConfig, DomainClassifier
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
@@ -73,19 +75,28 @@ class DARC(EnsembleSAC):
         return online_step >= 1 and not self._simulator.steps
 
     def _after_step(self) -> None:
+        if self._progress.online_step >= 1:
+            self._step_simulator(uniform=not self._progress.learns_at(self._progress.online_step))
+
+    def _offline_step(self, step: int) -> None:
+        self._step_simulator(uniform=False)
+
+    def _step_simulator(self, uniform: bool) -> None:
         simulator, progress, (_, replay) = self._simulator, self._progress, self._replays
-        if progress.online_step < 1:
-            return
         with self._timer.timed("simulator_steps"):
             initial = progress.initial_rows if self.config.sim_steps is None else self.config.sim_steps
             if initial and not simulator.steps:
                 replay.add_rows(simulator.collect_random(initial, self._streams, self._timer, replay))
                 self._track_units(replay, initial)
             if simulator.runner is None:
-                simulator.start_episode(self._streams.seed(f"simulator from step {progress.steps}"))
-            stream, uniform = self._streams["simulator actions"], not progress.learns_at(progress.online_step)
+                step = progress.steps + progress.offline_steps
+                simulator.start_episode(self._streams.seed(f"simulator from step {step}"))
+            stream = self._streams["simulator actions"]
             simulator.step(partial(self.policy.explore, generator=stream, uniform=uniform))
             self._track_units(replay, 1)
+
+    def _draw_real(self, batch_size: int) -> Transitions:
+        return self.replay_buffer.draw(batch_size, self._streams["replay"], paired=True)
 
     def _update(self, real: Transitions) -> None:
         """Target rows train the classifiers and nothing else."""
@@ -93,9 +104,13 @@ class DARC(EnsembleSAC):
         self._metrics.add(
             "darc/classifier_loss", classifier.train(real, replay.draw(len(real), classifier.generator))
         )
-        batch = replay.draw(len(real), self._streams["simulator replay"])
-        if self._learner.updates >= self.config.classifier.warm_up:
-            correction = classifier.correction(batch)
-            self._metrics.add("darc/reward_correction", correction.mean())
-            batch = replace(batch, reward=batch.reward + correction)
+        batch = self._draw(replay, len(real), "simulator replay", self._corrected)
         self._step_learner(batch, batch)
+
+    def _corrected(self, index: np.ndarray) -> Transitions:
+        rows = self._replays[1].at(index)
+        if self._learner.updates < self.config.classifier.warm_up:
+            return rows
+        correction = self._classifier.correction(rows)
+        self._metrics.add("darc/reward_correction", correction.mean())
+        return replace(rows, reward=rows.reward + correction)

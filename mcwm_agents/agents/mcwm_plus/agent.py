@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import update_learning_rate
 from torch.optim import Optimizer
@@ -111,13 +112,20 @@ class MCWMPlus(EnsembleSAC):
         self._world.begin_domain()
 
     def _after_step(self) -> None:
-        world, replay, count = self._world, self.replay_buffer, self._progress.target_rows
-        if world.refits_at(count, self._progress.rows_for_first_fit):
-            if not world.fitted_rows and not self._guard.has_adapted:
-                self._check_simulator(replay.latest(self.config.refit.max_rows))
-            world.fit_target(self._rows_to_fit(replay, count), count, self.logger)
-            world.imagine(replay, self.actor, self._target.rules, self.logger)
+        if self._world.refits_at(self._progress.target_rows, self._progress.rows_for_first_fit):
+            self._refit()
         self.logger.record("train/violation_cost", self._cost.value)
+
+    def _offline_step(self, step: int) -> None:
+        if step % self.config.refit.every == 0:
+            self._refit()
+
+    def _refit(self) -> None:
+        world, replay, count = self._world, self.replay_buffer, self._progress.target_rows
+        if not world.fitted_rows and not self._guard.has_adapted:
+            self._check_simulator(replay.latest(self.config.refit.max_rows))
+        world.fit_target(self._rows_to_fit(replay, count), count, self.logger)
+        world.imagine(replay, self.actor, self._target.rules, self.logger)
 
     def _check_simulator(self, rows: Transitions) -> None:
         """Start the policy afresh if the simulator misleads. Its model is left to the routing."""
@@ -128,7 +136,7 @@ class MCWMPlus(EnsembleSAC):
             self.policy, units = self._make_policy(), self.policy.units
             self.policy.units = units
             self._build_learner()
-            self._slow_reward.decide(rows)
+            self._slow_reward.decide(rows, self.n_envs)
         log_measured(
             self.logger, "guard", {name: float(value) for name, value in self._guard.verdict.items()}
         )
@@ -137,29 +145,37 @@ class MCWMPlus(EnsembleSAC):
         """Update the policy's input statistics, and return the latest rows with relabelled rewards."""
         rows = replay.latest(self.config.refit.max_rows)
         self.policy.add_observations(replay.latest(count - self._world.fitted_rows).obs)
-        self._slow_reward.refit(rows)
-        return self._slow_reward.relabel_consecutive(rows)
+        self._slow_reward.refit(rows, replay.stride)
+        return self._slow_reward.relabel_consecutive(rows, replay.stride)
 
     def _draw_real(self, batch_size: int) -> Transitions:
-        if not self._slow_reward.active:
-            return super()._draw_real(batch_size)
-        return self._slow_reward.relabel(
-            *self._replays[0].draw_with_previous(batch_size, self._streams["replay"])
-        )
+        replay, slow = self._replays[0], self._slow_reward
+
+        def read(index: np.ndarray) -> Transitions:
+            rows = replay.at(index)
+            return (
+                slow.with_level(slow.relabel(rows, replay.at(replay.preceding(index))))
+                if slow.active
+                else rows
+            )
+
+        return self._draw(replay, batch_size, "replay", read)
 
     def _update(self, real: Transitions) -> None:
         """One update on a batch of real and imagined rows. Violations cost nothing extra in the simulator."""
         count = round(len(real) * self.config.imagination.share)
         imagined = self._world.imagination.draw(count, self._streams["imagined replay"])
-        batch = self._slow_reward.with_level(
-            real if imagined is None else Transitions.join(real[count:], imagined)
+        batch = (
+            real
+            if imagined is None
+            else Transitions.join(real[count:], self._slow_reward.with_level(imagined))
         )
         self._learner.cost.fill_(0.0 if self._in_simulator_phase else self._cost.value)
         self._step_learner(batch, batch)
 
     def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
         """The rate falls over the online target steps, so that the last policy is a settled one."""
-        progress = min(max(self._progress.online_step / self._progress.horizon, 0), 1)
+        progress = min(max(self._progress.share_done, 0), 1)
         rate = self.lr_schedule(self._current_progress_remaining) * (1 - self.config.annealing * progress)
         self.logger.record("train/learning_rate", rate)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
@@ -168,8 +184,9 @@ class MCWMPlus(EnsembleSAC):
     def _update_statistics(self, unscaled: Transitions) -> None:
         """Do nothing at each step, since `_rows_to_fit` updates the statistics at each refit."""
 
-    def _count_violation(self, flag: bool | None, done: bool) -> None:
-        super()._count_violation(flag, done)
+    def _count_violation(self, flag: bool | None, done: bool, env: int) -> None:
+        super()._count_violation(flag, done, env)
+        self._cost.turn_to(env)
         self._cost.add(flag, done, None if self._target.has_time_limit else self._violations.longest)
 
     def _fits_at(self, online_step: int) -> bool:

@@ -10,13 +10,12 @@ from mcwm_agents.agents.mcwm_plus.slow_reward import SlowRewardConfig
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCostConfig
 from mcwm_agents.agents.simulator_phase import PretrainingConfig
 from mcwm_agents.interaction.config import RestorationConfig
-from mcwm_agents.sac.config import LearnerConfig, NetArch, PolicyConfig
+from mcwm_agents.sac.config import CriticCount, LearnerConfig, NetArch, PolicyConfig
 from mcwm_agents.schema import (
     Count,
     Fraction,
     Integer,
     Layers,
-    Members,
     Natural,
     NonNegative,
     Positive,
@@ -40,7 +39,7 @@ class PlusNetArch(NetArch):
 
 class PlusPolicyConfig(PolicyConfig):
     net_arch: PlusNetArch = PlusNetArch()
-    n_critics: Members = 2
+    n_critics: CriticCount = 2
     critic_init: Literal["fan_in", "fan_out"] = "fan_in"
     actor_head_bound: Positive | None = None
     layer_norm: bool | Literal["auto"] = "auto"

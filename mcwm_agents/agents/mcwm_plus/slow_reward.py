@@ -44,30 +44,33 @@ class SlowReward:
             and self.correlation > config.min_correlation
         )
 
-    def decide(self, rows: Transitions) -> None:
-        """Measure how slowly p moves, and how much of it the observations leave unexplained."""
+    def decide(self, rows: Transitions, stride: int = 1) -> None:
+        """Measure how slowly p moves, and how much of it the observations leave unexplained.
+
+        `rows` are in the order of a replay, in which one env's steps lie `stride` apart.
+        """
         self.unexplained = self.correlation = 0.0
-        follows = _follows(rows[1:], rows[:-1])
-        if follows.sum() < 2 or rows.reward.std() <= CONSTANT_BELOW:
+        pairs = _pairs(rows, stride)
+        if pairs.shape[1] < 2 or rows.reward.std() <= CONSTANT_BELOW:
             return
-        slow = self._separate(rows, follows)
+        slow = self._separate(rows, pairs)
         steps = rows.steps.double()
         features = torch.cat([steps, steps.square()], dim=-1)
         features, slow = features - features.mean(0), slow - slow.mean()
         left = slow - features @ _regress(features, slow)
         self.unexplained = (left.var() / slow.var().clamp(min=CONSTANT_BELOW**2)).item()
-        self.correlation = _lag_correlation(slow, follows)
+        self.correlation = _lag_correlation(slow, pairs)
 
-    def refit(self, rows: Transitions) -> None:
-        if self.config is not None and self.active and (follows := _follows(rows[1:], rows[:-1])).any():
-            slow = self._separate(rows, follows)
+    def refit(self, rows: Transitions, stride: int = 1) -> None:
+        if self.config is not None and self.active and (pairs := _pairs(rows, stride)).numel():
+            slow = self._separate(rows, pairs)
             self.level = slow.mean().item()
-            self.limit = self.config.max_change * slow.diff()[follows].abs().mean().item()
+            self.limit = self.config.max_change * _changes(slow, pairs).abs().mean().item()
 
-    def _separate(self, rows: Transitions, follows: Tensor) -> Tensor:
+    def _separate(self, rows: Transitions, pairs: Tensor) -> Tensor:
         """Fit fast(a) in differences, where the slow part all but vanishes, and return p."""
         self.action_cost = _regress(
-            _action_terms(rows).diff(dim=0)[follows], rows.reward.double().diff()[follows]
+            _changes(_action_terms(rows), pairs), _changes(rows.reward.double(), pairs)
         )
         return self._slow(rows)
 
@@ -79,8 +82,8 @@ class SlowReward:
         change = (slow - self._slow(previous)).clamp(-self.limit, self.limit) * _follows(rows, previous)
         return replace(rows, reward=(rows.reward - slow + self.config.horizon * change).float())
 
-    def relabel_consecutive(self, rows: Transitions) -> Transitions:
-        return self.relabel(rows, rows[torch.arange(len(rows)) - 1]) if self.active else rows
+    def relabel_consecutive(self, rows: Transitions, stride: int = 1) -> Transitions:
+        return self.relabel(rows, rows[_preceding(rows, stride)]) if self.active else rows
 
     def with_level(self, rows: Transitions) -> Transitions:
         """Adds the mean of p, which is what each step after a termination would have earned."""
@@ -93,10 +96,26 @@ class SlowReward:
         return {"active": self.active, "unexplained": self.unexplained, "correlation": self.correlation}
 
 
-def _lag_correlation(values: Tensor, follows: Tensor) -> float:
+def _lag_correlation(values: Tensor, pairs: Tensor) -> float:
     """Return the rank correlation of consecutive values, which a few large jumps hardly move."""
     ranks = values.argsort(stable=True).argsort().double()
-    return torch.corrcoef(torch.stack([ranks[1:][follows], ranks[:-1][follows]]))[0, 1].nan_to_num(0.0).item()
+    return torch.corrcoef(ranks[pairs])[0, 1].nan_to_num(0.0).item()
+
+
+def _preceding(rows: Transitions, stride: int) -> Tensor:
+    """The number of the row that each may go on from. Logged rows follow each other directly."""
+    near, far = ((torch.arange(len(rows), device=rows.obs.device) - gap) % len(rows) for gap in (1, stride))
+    return far.where((rows.obs == rows.next_obs[far]).all(-1), near)
+
+
+def _pairs(rows: Transitions, stride: int) -> Tensor:
+    """The numbers of the rows that go on from another, above the numbers of those others."""
+    earlier, later = _preceding(rows, stride), torch.arange(len(rows), device=rows.obs.device)
+    return torch.stack([later, earlier])[:, _follows(rows, rows[earlier]) & (earlier < later)]
+
+
+def _changes(values: Tensor, pairs: Tensor) -> Tensor:
+    return values[pairs[0]] - values[pairs[1]]
 
 
 def _follows(rows: Transitions, previous: Transitions) -> Tensor:

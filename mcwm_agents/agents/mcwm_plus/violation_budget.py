@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import model_validator
 
 from mcwm_agents.interaction.config import UNENDING_STEPS
+from mcwm_agents.interaction.violations import EpisodeCounts
 from mcwm_agents.schema import NonNegative, Positive, Section
 
 
@@ -22,8 +23,9 @@ class AdaptiveCostConfig(Section):
         return self
 
 
-class AdaptiveCost:
+class AdaptiveCost(EpisodeCounts):
     state_keys = ("log_change", "violations", "steps", "follows_each_step")
+    episode_keys = ("violations", "steps")
 
     def __init__(self, budget: float | None, config: AdaptiveCostConfig) -> None:
         self.budget, self.config = budget, config

@@ -73,7 +73,7 @@ class ReroutedModel:
     def fit_target(self, rows: Transitions, count: int, logger: Logger) -> None:
         """Route if that is due, and otherwise refit the deployed model."""
         router = self.router
-        if router.selected:
+        if router.selected and count > self.fitted_rows:
             logger.record_mean("model/fresh_state_rmse", state_rmse(router, rows[self.fitted_rows - count :]))
         if self.routes_at(count):
             router.route(rows, count - len(rows), self.config.route)

@@ -6,14 +6,24 @@ import os
 import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.run import origin
 
+if TYPE_CHECKING:
+    from mcwm_agents.zoo.run.config import RunConfig
+
 GPU_WORKERS = 8
+DEFAULT_TRIALS = 20
 
 
 def train(args: argparse.Namespace) -> None:
+    if (args.n_trials or args.search_space) and not args.optimize:
+        raise InputError("--n-trials and --search-space belong to a search: add -optimize")
+    if args.optimize and args.track:
+        raise InputError("--track logs one run, so it does not go with -optimize")
+
     from mcwm_agents.zoo.run.config import from_arguments
 
     # Where the command names its inputs again, those in the working folder come first.
@@ -24,11 +34,31 @@ def train(args: argparse.Namespace) -> None:
     with _entered(home, args):
         config = from_arguments(args)
 
+        if args.optimize:
+            _search(config, args)
+            return
+
         from mcwm_agents.zoo.run import console
+        from mcwm_agents.zoo.run.tracking import Tracker
         from mcwm_agents.zoo.run.train import train_run
 
-        folder, summary = train_run(config, args.run_dir, args.resume, root, args.trusted)
+        options = {name: getattr(args, f"wandb_{name}") for name in ("entity", "group", "tags")}
+        tracker = Tracker(options | {"project": args.wandb_project_name}) if args.track else None
+        folder, summary = train_run(config, args.run_dir, args.resume, root, args.trusted, tracker=tracker)
     console.print_summary(summary, folder)
+
+
+def _search(config: "RunConfig", args: argparse.Namespace) -> None:
+    from mcwm_agents.zoo import search
+    from mcwm_agents.zoo.yaml_io import parse_pairs
+
+    space = parse_pairs(args.search_space, "--search-space", nest=False)
+    fixed = parse_pairs(args.hyperparams, "--hyperparams")
+    trials = args.n_trials or DEFAULT_TRIALS
+    folder, result = search.search(
+        config, args.run_dir, trials, space, fixed, args.sampler, args.pruner, args.resume, args.trusted
+    )
+    search.print_result(result, folder)
 
 
 def _entered(home: Path | None, args: argparse.Namespace) -> AbstractContextManager[None]:
@@ -45,6 +75,8 @@ def evaluate(args: argparse.Namespace) -> None:
         # MuJoCo reads this when it is first imported.
         os.environ.setdefault("MUJOCO_GL", "egl")
 
+    if args.episodes is not None and args.episodes < 1:
+        raise InputError(f"--episodes must be 1 or more, got {args.episodes}")
     _require_suffix("--video", args.video, ".mp4")
     _require_suffix("--plot", args.plot, ".png", ".pdf", ".svg")
     if args.plot and not args.sweep:
@@ -54,10 +86,15 @@ def evaluate(args: argparse.Namespace) -> None:
 
     from mcwm_agents.zoo.evaluation import sweep
     from mcwm_agents.zoo.evaluation.finished_run import FinishedRun
+    from mcwm_agents.zoo.evaluation.saved_policy import SavedPolicy
     from mcwm_agents.zoo.run import console
+    from mcwm_agents.zoo.yaml_io import parse_pairs
 
-    with _entered(origin.find(args.run_dir), args):
-        run = FinishedRun(args.run_dir, args.episodes, args.trusted)
+    env_kwargs = parse_pairs(args.env_kwargs, "--env-kwargs")
+    with _entered(_home_of(args.run_dir, prefer_here=bool(args.env)), args):
+        run = FinishedRun(
+            SavedPolicy.open(args.run_dir, args.algo, args.trusted), args.episodes, args.env, env_kwargs
+        )
         if args.video:
             run.film(args.video)
         result = sweep.sweep(run, args.sweep[0], args.sweep[1:]) if args.sweep else run.evaluate()
@@ -69,7 +106,28 @@ def evaluate(args: argparse.Namespace) -> None:
     else:
         console.print_episodes(result, args.video)
     if plot:
-        sweep.plot(result, f"{run.config.algo} trained on {run.config.env}", plot)
+        sweep.plot(result, run.title, plot)
+
+
+def _home_of(source: Path, prefer_here: bool = False) -> Path | None:
+    return origin.find(source if source.is_dir() else source.parent, prefer_here)
+
+
+def export(args: argparse.Namespace) -> None:
+    if args.out is None and args.minari is None:
+        raise InputError("say what to export: FILE.onnx for the policy, or --minari ID for the real steps")
+    _require_suffix("the policy's file", args.out, ".onnx")
+
+    from mcwm_agents.zoo.evaluation.minari_export import export_minari
+    from mcwm_agents.zoo.evaluation.onnx_export import export_onnx
+    from mcwm_agents.zoo.evaluation.saved_policy import SavedPolicy
+
+    if args.out is not None:
+        with _entered(_home_of(args.run_dir), args):
+            signature = export_onnx(SavedPolicy.open(args.run_dir, args.algo, args.trusted), args.out)
+        print(f"Wrote {args.out} ({signature}).")
+    if args.minari is not None:
+        print(export_minari(args.run_dir, args.minari))
 
 
 def _require_suffix(flag: str, path: Path | None, *suffixes: str) -> None:
@@ -92,7 +150,7 @@ def study(args: argparse.Namespace) -> int:
         raise InputError("--ray runs cells on CPUs, so it does not go with --device")
     require_supported(device)
     check_device(device, args.cuda_graphs)
-    manifest = plan.plan(study)
+    manifest = plan.plan(study, args.trusted)
     cells = runner.own_cells(manifest, args.shard)
     if args.dry_run:
         runner.list_cells(cells, args.out)

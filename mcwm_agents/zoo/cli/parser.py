@@ -28,12 +28,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--quick", action="store_true", help="a small budget and small networks")
     train.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ALGO/ENV/seed-SEED")
-    train.add_argument("--resume", action="store_true", help="go on from the run's last checkpoint")
+    train.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on from the run's last checkpoint, or with a larger -n extend it",
+    )
     train.add_argument(
         "--route", choices=("auto", "direct", "residual", "tuned"), help="force the deployed world model"
     )
     train.add_argument("--sim-env", metavar="ID", help="the simulator's id (default: the task's own twin)")
-    train.add_argument("--sim-data", type=Path, metavar="NPZ", help="logged steps, in place of the simulator")
+    train.add_argument("--sim-data", type=Path, metavar="LOG", help="logged steps, in place of the simulator")
     train.add_argument(
         "--pretrained",
         type=Path,
@@ -41,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="for mcwm_plus, another run's pretrained.zip, in place of the simulator",
     )
     train.add_argument(
-        "--target-data", type=Path, metavar="NPZ", help="logged target steps, in place of the initial ones"
+        "--target-data", type=Path, metavar="LOG", help="logged target steps, in place of the initial ones"
     )
     for flags, text in (
         (("--env-kwargs",), "arguments of the target, and of its twin"),
@@ -53,12 +57,34 @@ def build_parser() -> argparse.ArgumentParser:
         "-conf", "--conf-file", type=Path, metavar="FILE", help="settings by env id, or a run's config.yml"
     )
     train.add_argument("--num-threads", type=int, metavar="N", help="default: 1")
+    _add_search_flags(train.add_argument_group("searching hyperparameters"))
+    tracking = train.add_argument_group("Weights & Biases")
+    tracking.add_argument("--track", action="store_true", help="log the curves and the summary there too")
+    tracking.add_argument("--wandb-project-name", default="mcwm", metavar="NAME", help="default: mcwm")
+    tracking.add_argument("--wandb-entity", metavar="NAME")
+    tracking.add_argument("--wandb-group", metavar="NAME")
+    tracking.add_argument("-tags", "--wandb-tags", nargs="+", metavar="TAG")
 
     evaluate = subparsers.add_parser(
         "evaluate", help="run a trained agent's deterministic policy on its target"
     )
     evaluate.set_defaults(handler=commands.evaluate, parser=evaluate)
-    evaluate.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    export = subparsers.add_parser("export", help="write a policy as ONNX, or a run's real steps for Minari")
+    export.set_defaults(handler=commands.export, parser=export)
+    for command in (evaluate, export):
+        command.add_argument("run_dir", type=Path, metavar="RUN_DIR_OR_MODEL")
+        command.add_argument("--algo", help="the class of a bare model file that does not name its own")
+    export.add_argument("out", type=Path, nargs="?", metavar="FILE.onnx")
+    export.add_argument("--minari", metavar="ID", help="the new dataset's id, such as robot/walk-v0")
+    evaluate.add_argument("--env", metavar="ID", help="default: the run's own")
+    evaluate.add_argument(
+        "--env-kwargs",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY:VALUE",
+        help="such as shift.mass:2",
+    )
     evaluate.add_argument("--episodes", type=int, metavar="N", help="default: as many as the run's test")
     evaluate.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4")
     evaluate.add_argument(
@@ -95,8 +121,10 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--cuda-graphs", action="store_true", default=None, help="capture updates and fits (experimental)"
         )
-    for command in (train, evaluate, study):
-        command.add_argument("--trusted", action="store_true", help="let a model file run the code in it")
+    for command in (train, evaluate, export, study):
+        command.add_argument(
+            "--trusted", action="store_true", help="let a model file or a pickled log run its code"
+        )
 
     report = subparsers.add_parser("report", help="turn run records into tables and figures")
     report.set_defaults(handler=commands.report, parser=report)
@@ -107,6 +135,28 @@ def build_parser() -> argparse.ArgumentParser:
     listing = subparsers.add_parser("list", help="show the tasks, shifts, constraints and algorithms")
     listing.set_defaults(handler=commands.catalogue, parser=listing)
     return parser
+
+
+def _add_search_flags(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "-optimize",
+        "--optimize-hyperparameters",
+        "--optimize",
+        dest="optimize",
+        action="store_true",
+        help="search with Optuna, on validation episodes alone",
+    )
+    group.add_argument("--n-trials", type=_count, metavar="N", help="each is a whole run (default: 20)")
+    group.add_argument("--sampler", choices=("tpe", "random"), default="tpe")
+    group.add_argument("--pruner", choices=("median", "none"), default="median")
+    group.add_argument(
+        "--search-space",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY:VALUES",
+        help="such as gamma:[0.95,0.99] 'tau:{low: 0.001, high: 0.1, log: true}'",
+    )
 
 
 def _count(text: str) -> int:

@@ -1,16 +1,21 @@
-"""Runs a finished run's policy again. The run's record is left as it is."""
+"""Runs a saved policy again. A run's record is left as it is."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mcwm_agents.errors import InputError
-from mcwm_agents.interaction.envs import env_rules
+import gymnasium as gym
+
+from mcwm_agents.data.observations import layout
+from mcwm_agents.errors import InputError, one_line
+from mcwm_agents.interaction.envs import env_rules, same_bounds
 from mcwm_agents.interaction.episodes import evaluate
 from mcwm_agents.interaction.violations import ViolationSignal
+from mcwm_agents.schema import merge
+from mcwm_agents.zoo.evaluation.saved_policy import SavedPolicy
 from mcwm_agents.zoo.evaluation.video import film
-from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.build import load_policy
-from mcwm_agents.zoo.run.config import read_run_config
+from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.environments import make_target
 from mcwm_agents.zoo.run.hardware import limited_threads
 
@@ -18,29 +23,43 @@ from mcwm_agents.zoo.run.hardware import limited_threads
 class FinishedRun:
     """Episodes are seeded from the run's first test seed on."""
 
-    def __init__(self, folder: Path, episodes: int | None = None, trusted: bool = False) -> None:
-        if episodes is not None and episodes < 1:
-            raise InputError(f"--episodes must be 1 or more, got {episodes}")
-        for name in (records.CONFIG, records.MODEL):
-            if not (folder / name).is_file():
-                raise InputError(f"{folder} is not the folder of a finished run: it has no {name}")
-        self.config = config = read_run_config(folder / records.CONFIG)
-        self._test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
-        self._act = load_policy(config, folder / records.MODEL, trusted)
-        with make_target(config) as env:
-            rules = env_rules(env)
-        self._violated = ViolationSignal(
-            config.hyperparams.get("violation_key"), getattr(rules, "violation", None)
+    def __init__(
+        self, policy: SavedPolicy, episodes: int | None, env: str | None, env_kwargs: Mapping[str, Any]
+    ) -> None:
+        """Another `env` has none of the run's arguments. `env_kwargs` are laid over those that it has."""
+        if (config := policy.config) is None:
+            if env is None:
+                raise InputError("a model file does not name its env: pass --env")
+            hyperparams = {"violation_key": getattr(policy.model, "violation_key", None)}
+            config = RunConfig(algo="sac", env=env, n_timesteps=0, hyperparams=hyperparams)
+        self.title = (
+            f"{config.algo} trained on {config.env}" if policy.config else type(policy.model).__name__
         )
+        own = config.env_kwargs if env in (None, config.env) else {}
+        self.config = config.model_copy(
+            update={"env": env or config.env, "env_kwargs": merge(own, env_kwargs)}
+        )
+        self._test = config.test.model_copy(update={"episodes": episodes or config.test.episodes})
+        self._policy = policy
 
     def evaluate(self, **env_kwargs: Any) -> dict[str, Any]:
-        with limited_threads(self.config.num_threads), make_target(self.config, **env_kwargs) as env:
-            result = evaluate(self._act, env, self._test.seeds, self._violated, self._test.max_steps)
-        return result
+        with self._opened(**env_kwargs) as (env, violated):
+            return evaluate(self._policy, env, self._test.seeds, violated, self._test.max_steps)
 
     def film(self, path: Path) -> None:
-        with (
-            limited_threads(self.config.num_threads),
-            make_target(self.config, render_mode="rgb_array") as env,
-        ):
-            film(self._act, env, self._test.first_seed, self._violated, self._test.max_steps, path)
+        with self._opened(render_mode="rgb_array") as (env, violated):
+            film(self._policy, env, self._test.first_seed, violated, self._test.max_steps, path)
+
+    @contextmanager
+    def _opened(self, **env_kwargs: Any) -> Iterator[tuple[gym.Env, ViolationSignal]]:
+        config, model = self.config, self._policy.model
+        with limited_threads(config.num_threads), make_target(config, **env_kwargs) as env:
+            for kind, fits in (
+                ("observation_space", layout(env.observation_space) == layout(model.observation_space)),
+                ("action_space", same_bounds(env.action_space, model.action_space)),
+            ):
+                if not fits:
+                    own, other = (one_line(getattr(owner, kind), 80) for owner in (env, model))
+                    raise InputError(f"the {kind} of {config.env} is {own}, and the policy's is {other}")
+            rule = getattr(env_rules(env), "violation", None)
+            yield env, ViolationSignal(config.hyperparams.get("violation_key"), rule)

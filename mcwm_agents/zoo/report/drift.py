@@ -86,6 +86,10 @@ def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
             sum(bool(record.get("provenance.inexact_resumes")) for record in used),
             "were resumed, and not exactly",
         ),
+        (
+            sum("extended_from" in record.summary for record in used),
+            "were extended, so their schedules began with a smaller budget",
+        ),
     ):
         if count:
             notes.append(f"{count} of the records {text}.")

@@ -1,6 +1,7 @@
 """One of this package's agents, or a subclass of one, in a run. It keeps the protocol itself."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from mcwm_agents.agents.config import without_fixed_options
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.errors import InputError
+from mcwm_agents.files import write_atomically
+from mcwm_agents.interaction import episode_state
 from mcwm_agents.interaction.envs import missing_simulator
 from mcwm_agents.schema import Repeats, Section, parse
+from mcwm_agents.zoo.run import records, rl_zoo_format
 from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.environments import RunEnvs
 from mcwm_agents.zoo.run.trainer import Trainer, check_protocol, refuse_unused, resolved_settings
@@ -24,27 +28,34 @@ class _Logging(Section):
 class AgentTrainer(Trainer):
     model: EnsembleSAC
 
-    def __init__(self, cls: type[EnsembleSAC], config: RunConfig, envs: RunEnvs) -> None:
+    def __init__(self, cls: type[EnsembleSAC], config: RunConfig, envs: RunEnvs, trusted: bool) -> None:
         self.config, self._class, self.envs = config, cls, envs
         self.defaults = cls.config_class().model_dump(mode="json")
         hyperparams = dict(config.hyperparams)
         logging = parse(_Logging, {k: hyperparams.pop(k) for k in _Logging.model_fields if k in hyperparams})
         if config.target_data is not None:
             hyperparams["initial_steps"] = 0
-        settings = parse(cls.config_class, without_fixed_options(hyperparams))
-        check_protocol(config, settings, settings.train_freq)
+        if config.normalize and hyperparams.get("scaling", "auto") == "auto":
+            hyperparams["scaling"] = True
+        scheduled = rl_zoo_format.schedules(hyperparams)
+        starts = {name: schedule.start for name, schedule in scheduled.items()}
+        settings = parse(cls.config_class, without_fixed_options(hyperparams | starts))
+        check_protocol(config, settings, offline=config.target_data is not None and not config.n_timesteps)
         if settings.budget not in (None, config.n_timesteps):
             raise InputError(f"budget={settings.budget:,} differs from the run's steps: set them with -n")
         in_simulator = settings.trains_in_simulator
         refuse_unused(config, cls)
-        self._inputs = {"env": envs.simulator if in_simulator else envs.target} | envs.inputs_for(cls)
+        self._inputs: dict[str, Any] = {"env": envs.for_training(in_simulator)} | envs.inputs_for(cls)
         if self._inputs["env"] is None:
             raise missing_simulator(config.algo, None)
         if settings.validation is not None:
             self._inputs["eval_env"] = envs.target if in_simulator else envs.validation
 
         resolved = resolved_settings(settings, envs.target) | logging.model_dump()
-        arguments: dict[str, Any] = resolved | self._inputs
+        noise = rl_zoo_format.action_noise(config.noise_type, config.noise_std, envs.target.action_space)
+        optional = {name: value for name, value in (("action_noise", noise), ("trusted", trusted)) if value}
+        arguments: dict[str, Any] = resolved | scheduled | optional | self._inputs
+        resolved |= {name: hyperparams[name] for name in scheduled}
         self._use(cls("MlpPolicy", seed=config.seed, device=config.device, **arguments))
         # "auto" would mean something else on other hardware, or in another release.
         resolved |= self.model.config.model_dump(mode="json", include={"scaling", "policy_kwargs"})
@@ -62,7 +73,7 @@ class AgentTrainer(Trainer):
         left = self.config.n_timesteps - self.model.num_timesteps
         self.model.learn(left, callback, None, reset_num_timesteps=False, progress_bar=progress_bar)
 
-    def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
+    def save(self, file: Path | io.BytesIO) -> None:
         self.model.save(file)
 
     def load(self, path: Path, trusted: bool) -> None:
@@ -77,11 +88,30 @@ class AgentTrainer(Trainer):
     def diagnostics(self) -> dict[str, Any]:
         return self.model.diagnostics()
 
+    @property
+    def curve(self) -> list[dict[str, Any]]:
+        return self.model._validator.curve
+
+    def write_extras(self, folder: Path) -> None:
+        # Not every agent has equations, and the dense residual has none.
+        if equations := getattr(self.model, "equations", None):
+            with suppress(InputError):
+                write_atomically(folder / records.EQUATIONS, equations())
+
+    @property
+    def holds_steps_back(self) -> bool:
+        return self.model.config.round_episodes > 0
+
     def is_unfinished(self) -> bool:
-        return self.model.num_timesteps < self.config.n_timesteps or self.model._progress.owes_work
+        progress, budget = self.model._progress, self.config.n_timesteps
+        if not budget:
+            return progress.offline_steps < progress.offline_horizon
+        return self.model.num_timesteps < budget or progress.owes_work
 
     def fits_next(self) -> bool:
-        return self.model._fits_at(self.model._progress.online_step + self.model.config.train_freq)
+        model, progress = self.model, self.model._progress
+        ahead = progress.waiting if self.holds_steps_back else max(model.config.round_steps, model.n_envs)
+        return ahead > 0 and any(model._fits_at(progress.online_step + k) for k in range(1, ahead + 1))
 
     def simulator_progress(self) -> tuple[int, int] | None:
         model = self.model
@@ -93,13 +123,19 @@ class AgentTrainer(Trainer):
 
     def episode_state(self) -> dict[str, Any] | None:
         model = self.model
-        target = model._target.episode_state(model._last_obs)
+        target, replay = model._target.episode_state(model._last_obs), model.replay_buffer
+        if model._pauses_between_episodes and model._last_obs is None and replay.dones[replay.pos - 1, 0]:
+            # The next episode has a seed of its own, which is all that a task of the suite depends on.
+            target = {"env": None} if episode_state.is_known(self.envs.target) else None
         simulator = model._simulator.episode_state() if model._simulator else {}
         return None if target is None or simulator is None else target | simulator
 
     def resume_episode(self, state: dict[str, Any]) -> bool:
         model = self.model
-        model._last_obs = model._target.resume_episode(state)
-        if model._last_obs is not None and model._simulator is not None:
+        if state["env"] is not None:
+            model._last_obs = model._target.resume_episode(state)
+            if model._last_obs is None:
+                return False
+        if model._simulator is not None:
             model._simulator.resume_episode(state)
-        return model._last_obs is not None
+        return True

@@ -36,8 +36,18 @@ def read_state(path: Path) -> dict[str, Any]:
     return state
 
 
+def write(folder: Path, model: io.BytesIO, state: dict[str, Any]) -> None:
+    """Add the run's state and its curves to a model's zip, and make that the folder's checkpoint."""
+    metrics = folder / records.METRICS
+    curves = metrics.read_text(encoding="utf-8") if metrics.exists() else ""
+    with zipfile.ZipFile(model, "a") as archive:
+        text = json.dumps({"format_version": FORMAT_VERSION, "metrics": curves, **state}, default=float)
+        archive.writestr(RUN_STATE, text)
+    write_atomically(folder / records.CHECKPOINT, model.getbuffer())
+
+
 class Checkpoints(BaseCallback):
-    """Saves between one step's updates and the next step, the only moment when a run's state is whole."""
+    """Saves between one step's updates and the next step, or between episodes if updates wait for those."""
 
     def __init__(
         self, trainer: Trainer, folder: Path, provenance: dict[str, Any], stop: threading.Event | None = None
@@ -75,7 +85,16 @@ class Checkpoints(BaseCallback):
             self.position, self.last_logged_step = f"simulator step {step:,}", step - length
 
     def _on_step(self) -> bool:
+        if self.trainer.holds_steps_back:
+            self._up_to_date = False
+            # A robot should stop when it is told to, and not at its episode's end.
+            if self._signal is not None:
+                self.save()
         return True
+
+    def _on_rollout_end(self) -> None:
+        if self.trainer.holds_steps_back and (self._overdue or self.trainer.fits_next()):
+            self.save()
 
     def restore_logs(self) -> None:
         """Give the logger back what it held, unwritten, at the checkpoint."""
@@ -106,22 +125,16 @@ class Checkpoints(BaseCallback):
             self.save()
 
     def save(self) -> None:
-        trainer, metrics = self.trainer, self.folder / records.METRICS
-        self._up_to_date = False
+        trainer, self._up_to_date = self.trainer, False
         with trainer.timer.timed("checkpoints"):
-            file = io.BytesIO()
-            trainer.save(file, resumable=True)
+            trainer.save(file := io.BytesIO())
             state = {
-                "format_version": FORMAT_VERSION,
                 "episode": trainer.episode_state(),
                 "logs": {name: getattr(trainer.model.logger, name) for name in PENDING_LOGS},
-                "metrics": metrics.read_text(encoding="utf-8") if metrics.exists() else "",
                 "provenance": self.provenance,
                 "spent": self.totals,
             }
-            with zipfile.ZipFile(file, "a") as archive:
-                archive.writestr(RUN_STATE, json.dumps(state, default=float))
-            write_atomically(self.path, file.getbuffer())
+            write(self.folder, file, state)
         self.saved_step, self._saved_at = trainer.model.num_timesteps, time.perf_counter()
         self._note_position()
         self._up_to_date = True

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 from pydantic import Field, field_validator
@@ -15,11 +15,22 @@ from mcwm_agents.interaction.config import MAX_TEST_STEPS, EpisodesConfig
 from mcwm_agents.saving import AS_IN_FORMAT_1
 from mcwm_agents.schema import Count, Natural, NonNegative, Repeats, Section, leaves, merge, parse
 from mcwm_agents.zoo.algorithms import base_algorithm, checked_name, is_agent
+from mcwm_agents.zoo.run import rl_zoo_format
 from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml, parse_pairs, read_yaml
+from mcwm_envs.arguments import near_miss
 
 FORMAT_VERSION = 2
 # Keys of a method's YAML that belong to the run and not to the agent's constructor.
-RUN_KEYS = ("n_timesteps", "test", "checkpoint_seconds")
+RUN_KEYS: tuple[str, ...] = (
+    "n_timesteps",
+    "test",
+    "checkpoint_seconds",
+    "n_envs",
+    "normalize",
+    "noise_type",
+    "noise_std",
+)
+RUN_KEYS += ("env_kwargs", "env_wrapper", "frame_stack")
 # Where a run is computed. It may be resumed elsewhere.
 PLACEMENT = ("device", "cuda_graphs")
 DATA_KEYS = ("sim_data", "target_data")
@@ -40,8 +51,14 @@ class RunConfig(Section):
     algo: str
     env: str
     seed: Seed = 0
-    n_timesteps: Count
+    n_timesteps: Natural
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    env_wrapper: list[str | dict[str, dict[str, Any] | None]] = Field(default_factory=list)
+    frame_stack: Annotated[Count, Field(le=1_024)] | None = None
+    n_envs: Annotated[Count, Field(le=1_024)] = 1
+    normalize: bool | dict[str, Any] = False
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
+    noise_std: NonNegative = 0.1
     sim_env: str | None = None
     sim_env_kwargs: dict[str, Any] = Field(default_factory=dict)
     sim_data: str | None = None
@@ -93,6 +110,7 @@ def from_arguments(args: Namespace) -> RunConfig:
         packaged = _packaged(values["algo"])
     env = args.env or str(values.get("env"))
     _check_sections(user, env, args.conf_file)
+    user = _from_rl_zoo(user, env, values["algo"], args.conf_file)
     values = merge(values, _layered((packaged, user), env, args.quick))
 
     values = merge(values, as_run(parse_pairs(args.hyperparams, "--hyperparams")))
@@ -100,7 +118,7 @@ def from_arguments(args: Namespace) -> RunConfig:
     flags = {
         **{name: getattr(args, name) for name in ("env", "seed", "sim_env", *PLACEMENT, "num_threads")},
         # Absolute, so that the run can be resumed from any folder.
-        **{name: getattr(args, name) and str(getattr(args, name).absolute()) for name in DATA_KEYS},
+        **{name: getattr(args, name) and _data_source(getattr(args, name)) for name in DATA_KEYS},
         "n_timesteps": args.n_timesteps and load_yaml(args.n_timesteps, "-n"),
         "env_kwargs": parse_pairs(args.env_kwargs, "--env-kwargs"),
         "sim_env_kwargs": parse_pairs(args.sim_env_kwargs, "--sim-env-kwargs"),
@@ -112,6 +130,23 @@ def from_arguments(args: Namespace) -> RunConfig:
     return parse(
         RunConfig, merge(values, {name: value for name, value in flags.items() if value is not None})
     )
+
+
+def _data_source(path: Path) -> str:
+    is_minari_id = not path.exists() and path.name.rpartition("-v")[2].isdecimal()
+    return path.as_posix() if is_minari_id else str(path.absolute())
+
+
+def _from_rl_zoo(sections: Mapping[str, Any], env: str, algo: str, path: Path | None) -> dict[str, Any]:
+    """There, `default` serves only the envs that have no section of their own."""
+    theirs = {name: section for name, section in sections.items() if rl_zoo_format.is_section(section)}
+    if theirs and not sections.keys() & {env, "default"}:
+        raise InputError(f"{path} has no 'default' section, and {unknown('section', env, theirs)}")
+    if not is_agent(algo):
+        sections = {**sections, **{name: rl_zoo_format.with_sb3_start(part) for name, part in theirs.items()}}
+    return {
+        name: part for name, part in sections.items() if name != "default" or not theirs.keys() >= {name, env}
+    }
 
 
 def _migrated(values: dict[str, Any], source: str) -> dict[str, Any]:
@@ -177,10 +212,14 @@ def _check_sections(sections: Mapping[str, Any], env: str, path: Path | None) ->
     for name, section in sections.items():
         if not isinstance(section, Mapping | None):
             raise InputError(f"{path}: put {name!r} under 'default:' or under an env id")
-        if name not in known:
+        # RL Zoo's files list the envs of packages that need not be installed.
+        if name not in known and not (
+            rl_zoo_format.is_section(section) and (env in sections or not near_miss(name, [env]))
+        ):
             raise InputError(f"{path}: {unknown('section', name, known, ['default', 'quick', 'an env id'])}")
 
 
 def as_run(settings: Mapping[str, Any]) -> dict[str, Any]:
+    settings = rl_zoo_format.translated(settings)
     run = {key: settings[key] for key in RUN_KEYS if key in settings}
     return run | {"hyperparams": {key: value for key, value in settings.items() if key not in RUN_KEYS}}

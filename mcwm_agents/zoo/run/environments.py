@@ -7,20 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction import twins, wrappers
-from mcwm_agents.interaction.envs import is_task_id, make_env, make_simulator
+from mcwm_agents.interaction.companions import may_be_unique, second_instance
+from mcwm_agents.interaction.envs import is_task_id, make_env, make_simulator, monitored
 from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.schema import merge
 from mcwm_agents.zoo import inputs
+from mcwm_agents.zoo.run import rl_zoo_format
 from mcwm_agents.zoo.run.config import DATA_KEYS, RunConfig
 from mcwm_envs import SUITE
+from mcwm_envs.task import Task
 
 
 def make_target(config: RunConfig, **kwargs: object) -> gym.Env:
-    return make_env(config.env, **config.env_kwargs | kwargs)
+    return _wrapped(config, make_env(config.env, **config.env_kwargs | kwargs))
+
+
+def _wrapped(config: RunConfig, env: gym.Env) -> gym.Env:
+    with ExitStack() as on_failure:
+        on_failure.callback(env.close)
+        env = rl_zoo_format.wrapped(env, config.env_wrapper, config.frame_stack)
+        on_failure.pop_all()
+    return env
 
 
 class RunEnvs:
@@ -36,11 +47,43 @@ class RunEnvs:
 
     @cached_property
     def validation(self) -> gym.Env:
+        """A second target, or the training one if there can be no other."""
+        second = second_instance(partial(make_target, self._config), self.target, self._by_episode)
+        return self.target if second is None else self._opened.enter_context(second)
+
+    @property
+    def _by_episode(self) -> bool:
+        frequency = self._config.hyperparams.get("train_freq")
+        return isinstance(frequency, list | tuple) and "episode" in frequency
+
+    def for_test(self) -> gym.Env:
+        """A new target, once all the others are closed. One that is unique stays open, and serves again."""
+        if vars(self).get("validation") is self.target or may_be_unique(self.target, self._by_episode):
+            return self.target
+        self.close()
         return self._opened.enter_context(make_target(self._config))
+
+    def for_training(self, in_simulator: bool = False) -> gym.Env | VecEnv | None:
+        """The env that the algorithm steps, or `n_envs` of them."""
+        first, count = self.simulator if in_simulator else self.target, self._config.n_envs
+        if first is None or count == 1:
+            return first
+        if may_be_unique(first, by_episode=False):
+            raise InputError("the env can have one instance, so it cannot take n_envs")
+        make = (
+            self._open_simulator
+            if in_simulator
+            else lambda: self._opened.enter_context(make_target(self._config))
+        )
+        members = [first, *(make() for _ in range(count - 1))]
+        return DummyVecEnv([partial(monitored, env) for env in members if env is not None])
 
     @cached_property
     def simulator(self) -> gym.Env | None:
         """The env of `--sim-env`, or else the simulator that the target's id and arguments give, if any."""
+        return self._open_simulator()
+
+    def _open_simulator(self) -> gym.Env | None:
         config = self._config
         if config.sim_env is not None:
             name, kwargs = config.sim_env, config.sim_env_kwargs
@@ -48,10 +91,11 @@ class RunEnvs:
             inherited = {name: value for name, value in config.env_kwargs.items() if name != "domain"}
             name, kwargs = config.env, merge(inherited, config.sim_env_kwargs)
         else:
-            task = DummyVecEnv([lambda: self.target])
-            has_twin = twins.brings_simulator(task)
+            has_twin = isinstance(self.target.unwrapped, Task) and twins.brings_simulator(
+                task := DummyVecEnv([lambda: self.target])
+            )
             return self._opened.enter_context(twins.twin(task, "simulator")) if has_twin else None
-        return self._open("sim_env", name, partial(make_simulator, name, **kwargs))
+        return self._open("sim_env", name, lambda: _wrapped(config, make_simulator(name, **kwargs)))
 
     def inputs_for(self, cls: type) -> dict[str, Any]:
         """The simulator and the logged data, for an algorithm whose constructor names them."""
@@ -69,7 +113,7 @@ class RunEnvs:
 
     def _open(self, role: str, env_id: str, make: Callable[[], gym.Env]) -> gym.Env:
         # Behind a module of the user's, even a task of the suite may have been changed.
-        if env_id in SUITE:
+        if env_id in SUITE and not self._config.env_wrapper:
             return self._opened.enter_context(make())
         with inputs.recording() as read:
             env = self._opened.enter_context(make())
@@ -78,7 +122,8 @@ class RunEnvs:
             if not statistics.frozen:
                 raise InputError(
                     f"{env_id} is wrapped in {statistics.wrapper}, whose running statistics would differ "
-                    "between training, validation and the test: remove it. Our agents scale by themselves"
+                    "between training, validation and the test: remove it. Our agents scale by themselves, "
+                    "and others take `normalize: true`"
                 )
         return env
 

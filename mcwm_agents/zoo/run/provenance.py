@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
+from mcwm_agents.data.logs.sources import files_of
 from mcwm_agents.nn import kernel
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.saving import archive
@@ -50,7 +51,7 @@ def results_versions(trainer: Trainer) -> dict[str, int]:
 def input_files(trainer: Trainer) -> dict[str, set[Path]]:
     """The user's files that the run depends on, by what they are for."""
     config = trainer.config
-    files = {name: {Path(path)} for name in DATA_KEYS if (path := getattr(config, name))}
+    files = {name: set(files_of(path)) for name in DATA_KEYS if (path := getattr(config, name))}
     if pretrained := config.hyperparams.get("pretrained"):
         files["pretrained"] = {archive.find(pretrained)}
     if config.algo not in ALGORITHMS:

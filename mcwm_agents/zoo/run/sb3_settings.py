@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, create_model
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from torch import nn
 
-from mcwm_agents.agents.config import AgentConfig
+from mcwm_agents.agents.config import AgentConfig, Frequency
 from mcwm_agents.errors import InputError, unknown
 from mcwm_agents.interaction.config import ProtocolConfig
 from mcwm_agents.memory import require_bytes, require_memory, require_network
+from mcwm_agents.nn.optimiser import optimiser_class
 from mcwm_agents.registry import constructor_parameters
 from mcwm_agents.schema import (
     Count,
@@ -25,12 +27,15 @@ from mcwm_agents.schema import (
     Section,
     parse,
 )
+from mcwm_agents.zoo.run import rl_zoo_format
 
 # The run sets these, or they need Python objects.
 NOT_SETTINGS = {"self", "policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
 NOT_SETTINGS |= {"replay_buffer_class", "rollout_buffer_class"}
 RANGES: dict[str, Any] = {
-    "learning_rate": Positive,
+    "learning_rate": Positive | Annotated[str, Field(pattern="^lin_")],
+    "clip_range": Positive | Annotated[str, Field(pattern="^lin_")],
+    "train_freq": Frequency,
     "gamma": Fraction,
     "tau": Rate,
     "target_entropy": AgentConfig.model_fields["target_entropy"].annotation,
@@ -39,10 +44,11 @@ RANGES: dict[str, Any] = {
     "gradient_steps": Annotated[Integer, Field(le=1_000_000)],
     **dict.fromkeys(("batch_size", "n_steps"), Rows),
     **dict.fromkeys(("n_epochs", "stats_window_size"), Repeats),
-    **dict.fromkeys(("buffer_size", "train_freq", "policy_delay", "target_update_interval"), Count),
+    **dict.fromkeys(("buffer_size", "policy_delay", "target_update_interval"), Count),
 }
 KINDS: dict[type, Any] = {bool: bool, int: Integer, float: Real}
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "tanh": nn.Tanh, "elu": nn.ELU}
+ACTIVATIONS |= {"leakyrelu": nn.LeakyReLU, "gelu": nn.GELU, "mish": nn.Mish}
 
 
 def constructor_defaults(cls: type) -> dict[str, Any]:
@@ -64,21 +70,24 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
-def constructor_arguments(cls: type, settings: ProtocolConfig, steps: int) -> dict[str, Any]:
+def constructor_arguments(cls: type, settings: ProtocolConfig, most_rows: int) -> dict[str, Any]:
     arguments = settings.model_dump(exclude=set(ProtocolConfig.model_fields))
     if "learning_starts" in constructor_defaults(cls):
         # SB3 takes this many random actions, and updates first after the step that follows them.
         arguments["learning_starts"] = settings.initial_steps + max(settings.learning_starts, 1) - 1
     if "buffer_size" in arguments:
         # The rest would stay empty, and still be written into every checkpoint.
-        arguments["buffer_size"] = min(arguments["buffer_size"], steps + 1)
+        arguments["buffer_size"] = min(arguments["buffer_size"], most_rows)
     if arguments.get("gradient_steps") == 0:
         raise InputError("gradient_steps: with 0, nothing would be learned")
-    if name := (arguments.get("policy_kwargs") or {}).get("activation_fn"):
-        if name not in ACTIVATIONS:
+    policy = arguments.get("policy_kwargs") or {}
+    if name := policy.get("activation_fn"):
+        if str(name).lower() not in ACTIVATIONS:
             raise InputError(unknown("activation_fn", name, ACTIVATIONS))
-        arguments["policy_kwargs"]["activation_fn"] = ACTIVATIONS[name]
-    return arguments
+        policy["activation_fn"] = ACTIVATIONS[name.lower()]
+    if name := policy.get("optimizer_class"):
+        policy["optimizer_class"] = RMSpropTFLike if name == "RMSpropTFLike" else optimiser_class(str(name))
+    return arguments | rl_zoo_format.schedules(arguments)
 
 
 class _PolicySizes(Section):

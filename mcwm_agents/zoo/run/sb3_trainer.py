@@ -1,34 +1,38 @@
 """Any other SB3 algorithm in a run, unchanged: a callback holds it to the protocol."""
 
 import io
-import math
-import time
 from functools import partialmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from mcwm_agents.errors import EnvOutputError, InputError, TrainingError, naming_step, one_line
+from mcwm_agents.data.observations import parts
+from mcwm_agents.errors import InputError, TrainingError, one_line
 from mcwm_agents.interaction.config import ProtocolConfig
-from mcwm_agents.interaction.envs import check_companion, check_target, env_rules, missing_simulator
-from mcwm_agents.interaction.episodes import require_finite
-from mcwm_agents.interaction.logs import log_measured
-from mcwm_agents.interaction.validation import Validator
-from mcwm_agents.interaction.vec_envs import WholeSteps
-from mcwm_agents.interaction.violations import ViolationLog, ViolationSignal
+from mcwm_agents.interaction.envs import (
+    check_companion,
+    check_target,
+    env_rules,
+    missing_simulator,
+    vectorised,
+)
+from mcwm_agents.interaction.vec_envs import Tap, WholeSteps
+from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.registry import ALGORITHMS, constructor_parameters
 from mcwm_agents.saving import archive, format1, sb3_file
 from mcwm_agents.saving.state import restore, snapshot
 from mcwm_agents.streams import Streams
 from mcwm_agents.timing import PhaseTimer
+from mcwm_agents.zoo.run import rl_zoo_format
 from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.environments import RunEnvs
+from mcwm_agents.zoo.run.sb3_protocol import Counted, ProtocolCallback
 from mcwm_agents.zoo.run.sb3_settings import check_sizes, constructor_arguments, parse_settings
 from mcwm_agents.zoo.run.trainer import Trainer, check_protocol, refuse_unused, resolved_settings
 
@@ -44,8 +48,8 @@ class SB3Trainer(Trainer):
         self.defaults = (
             parse_settings(cls, {}) if config.algo in ALGORITHMS else ProtocolConfig()
         ).model_dump()
-        arguments = constructor_arguments(cls, settings, config.n_timesteps)
-        check_protocol(config, settings, arguments.get("train_freq", 1))
+        arguments = constructor_arguments(cls, settings, config.n_timesteps + config.n_envs)
+        check_protocol(config, settings)
         _check_env(envs.target, config.algo, arguments)
         # A hyperparameter with the name of an input takes precedence over it.
         self._inputs = {k: v for k, v in envs.inputs_for(cls).items() if config.hyperparams.get(k) is None}
@@ -54,11 +58,21 @@ class SB3Trainer(Trainer):
             raise missing_simulator(config.algo, None)
         if "sim_env" in self._inputs:
             check_companion(self._inputs["sim_env"], "sim_env", envs.target)
-            self._inputs["sim_env"] = _Counted(self._inputs["sim_env"])
-        self._env = WholeSteps(BaseAlgorithm._wrap_env(envs.target))
+            self._inputs["sim_env"] = Counted(self._inputs["sim_env"])
+        if noise := rl_zoo_format.action_noise(config.noise_type, config.noise_std, envs.target.action_space):
+            arguments["action_noise"] = noise
+        policy = (
+            "MultiInputPolicy" if isinstance(envs.target.observation_space, gym.spaces.Dict) else "MlpPolicy"
+        )
+        self.tap = Tap(WholeSteps(vectorised(cast(gym.Env, envs.for_training()))))
         try:
+            options = {"gamma": arguments.get("gamma", 0.99)} | (
+                config.normalize if isinstance(config.normalize, dict) else {}
+            )
+            self.normaliser = None if config.normalize is False else VecNormalize(self.tap, **options)
+            self._env = self.normaliser or self.tap
             self.model = cls(
-                "MlpPolicy", self._env, seed=config.seed, device=config.device, **arguments | self._inputs
+                policy, self._env, seed=config.seed, device=config.device, **arguments | self._inputs
             )
         except (TypeError, ValueError, AssertionError, RuntimeError) as error:
             raise InputError(f"{config.algo} refuses its settings: {one_line(error)}") from error
@@ -73,7 +87,17 @@ class SB3Trainer(Trainer):
     def is_unfinished(self) -> bool:
         return self.model.num_timesteps < self.config.n_timesteps or self._protocol.validation_due
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
+    @property
+    def curve(self) -> list[dict[str, Any]]:
+        return self._protocol.validator.curve
+
+    def write_extras(self, folder: Path) -> None:
+        if self.normaliser is not None:
+            # As RL Zoo has it, for those who load the model with SB3.
+            self.normaliser.save(str(folder / "vecnormalize.pkl"))
+
+    def act(self, obs: Any) -> np.ndarray:
+        obs = obs if self.normaliser is None else self.normaliser.normalize_obs(obs)
         return self.model.predict(obs, deterministic=True)[0]
 
     def learn(self, callback: BaseCallback, progress_bar: bool) -> None:
@@ -91,16 +115,24 @@ class SB3Trainer(Trainer):
             step = self.model.num_timesteps
             raise TrainingError(f"training diverged at step {step:,}: the policy is not finite") from error
 
-    def save(self, file: Path | io.BytesIO, resumable: bool) -> None:
+    def save(self, file: Path | io.BytesIO) -> None:
         sb3_zip = io.BytesIO()
         # The constructor makes a simulator's attributes again, when the file is loaded.
         envs = [name for name, value in vars(self.model).items() if isinstance(value, gym.Env | VecEnv)]
-        self.model.save(sb3_zip, exclude=envs, include=["replay_buffer"] if resumable else None)
+        self.model.save(sb3_zip, exclude=envs, include=["replay_buffer"])
         archive.write(
             file, {"agent": self._class.__name__}, {archive.STATE: snapshot(self._protocol)}, sb3_zip
         )
 
     def load(self, path: Path, trusted: bool) -> None:
+        size = getattr(self.model, "buffer_size", 0)
+        self._load(path, trusted)
+        if isinstance(self.model, OffPolicyAlgorithm) and self.model.replay_buffer is not None:
+            if self.model.num_timesteps and not self.model.replay_buffer.size():
+                raise InputError(f"{path} holds no replay buffer, so training cannot go on from it")
+            _grow(self.model, size)
+
+    def _load(self, path: Path, trusted: bool) -> None:
         file = archive.Archive(path, self._class.__name__, self.model.device)
         # SB3's `load` calls the constructor with nothing but the policy, the env and the device.
         constructor = partialmethod(self._class.__init__, **self._inputs)
@@ -121,10 +153,13 @@ class SB3Trainer(Trainer):
     def load_policy(self, path: Path, trusted: bool) -> None:
         """SB3's own `predict` depends on the weights alone, so nothing else is read for it."""
         if type(self.model).predict is BaseAlgorithm.predict:
-            file: Any = archive.Archive(path, self._class.__name__, self.model.device).file
-            self.model.set_parameters(file, device=self.model.device)
+            file = archive.Archive(path, self._class.__name__, self.model.device)
+            self.model.set_parameters(cast(Any, file.file), device=self.model.device)
+            if self.normaliser is not None:
+                with file.reading():
+                    restore(self._protocol.normaliser, file.tensors(archive.STATE)["normaliser"])
         else:
-            self.load(path, trusted)
+            self._load(path, trusted)
 
     def diagnostics(self) -> dict[str, Any]:
         validator, simulator = self._protocol.validator, self._protocol.simulator
@@ -144,100 +179,30 @@ class SB3Trainer(Trainer):
         }
 
 
-class _Counted(gym.Wrapper):
-    state_keys = ("steps",)
-    steps = 0
-
-    def step(self, action: Any) -> Any:
-        self.steps += 1
-        return self.env.step(action)
-
-    def __getattr__(self, name: str) -> Any:
-        # The algorithm expects the simulator itself, so its attributes are passed through.
-        return getattr(object.__getattribute__(self, "env"), name)
+def _grow(model: Any, size: int) -> None:
+    """A run's replay is only as large as its budget, which an extension raises."""
+    buffer = model.replay_buffer
+    extra_rows = size // buffer.n_envs - buffer.buffer_size
+    if extra_rows <= 0 or buffer.full:
+        return
+    tables = [vars(buffer), *(value for value in vars(buffer).values() if isinstance(value, dict))]
+    for table in tables:
+        for name, array in table.items():
+            if isinstance(array, np.ndarray) and array.shape[:2] == (buffer.buffer_size, buffer.n_envs):
+                table[name] = np.concatenate([array, np.zeros((extra_rows, *array.shape[1:]), array.dtype)])
+    model.buffer_size, buffer.buffer_size = size, buffer.buffer_size + extra_rows
 
 
 def _check_env(env: gym.Env, algo: str, arguments: dict[str, Any]) -> None:
     check_target(env)
+    observed = env.observation_space
+    if isinstance(observed, gym.spaces.Tuple) or any(len(path) > 1 for path, _ in parts(observed)):
+        raise InputError(
+            f"{algo} takes no Tuple or nested observations: "
+            "add the env_wrapper gymnasium.wrappers.FlattenObservation"
+        )
     space = env.action_space
     assert isinstance(space, gym.spaces.Box)
     if (space.low == space.high).any():
         raise InputError(f"{algo} cannot scale an action whose bounds are equal, as in {one_line(space)}")
     check_sizes(arguments, gym.spaces.flatdim(env.observation_space), space.low.size)
-
-
-class ProtocolCallback(BaseCallback):
-    """Validates, counts violations, logs and stops on a non-finite value, as `EnsembleSAC` does itself."""
-
-    state_keys = ("validator", "violations", "timer", "simulator")
-
-    def __init__(
-        self, trainer: SB3Trainer, protocol: ProtocolConfig, window: int, simulator: _Counted | None
-    ) -> None:
-        super().__init__()
-        self.trainer, self.protocol, self.timer = trainer, protocol, trainer.timer
-        self.validator = Validator(protocol)
-        self.simulator = simulator
-        self.violations = ViolationLog(window)
-        self._eval_env = None if protocol.validation is None else trainer.envs.validation
-        self._logged_at = 0
-        self._update_start: float | None = None
-
-    @property
-    def validation_due(self) -> bool:
-        trainer, initial = self.trainer, self.protocol.initial_steps
-        return self.validator.due(trainer.model.num_timesteps - initial, trainer.config.n_timesteps - initial)
-
-    def _on_training_start(self) -> None:
-        self._logged_at = self.num_timesteps
-
-    def _on_step(self) -> bool:
-        (info,), (done,) = self.locals["infos"], self.locals["dones"]
-        obs = info.get("terminal_observation", self.locals["new_obs"])
-        step, protocol = self.num_timesteps, self.protocol
-        try:
-            require_finite("target", step, self.model._last_obs, obs, self.locals["rewards"])
-            with naming_step(step - 1):
-                self.violations.add(self.trainer.violated(info, obs), bool(done))
-        except EnvOutputError:
-            # The step is never stored, so it must not count toward the budget.
-            self.model.num_timesteps -= 1
-            raise
-        learning = step >= protocol.initial_steps + protocol.learning_starts
-        self.violations.cost_check.add(info, protocol.violation_key, step, learning)
-        # An on-policy algorithm would finish its rollout past the budget.
-        mid_rollout = (
-            isinstance(self.model, OnPolicyAlgorithm) and self.locals["n_steps"] + 1 < self.model.n_steps
-        )
-        return not (mid_rollout and self.num_timesteps >= self.trainer.config.n_timesteps)
-
-    def _on_rollout_end(self) -> None:
-        self._update_start = time.perf_counter()
-
-    def _on_rollout_start(self) -> None:
-        self._after_updates(self.protocol.log_every)
-
-    def _on_training_end(self) -> None:
-        self._after_updates(log_every=1)
-        self.violations.warn_if_unseen(self.protocol.violation_key)
-
-    def _after_updates(self, log_every: int) -> None:
-        if self._update_start is not None:
-            self.timer.add("updates", time.perf_counter() - self._update_start)
-            self._update_start = None
-        step, logger = self.model.num_timesteps, self.logger
-        for name, value in logger.name_to_value.items():
-            if name.endswith("loss") and not math.isfinite(value):
-                raise TrainingError(f"training diverged at step {step:,}: {name} is {value}")
-        initial, validator, trainer = self.protocol.initial_steps, self.validator, self.trainer
-        if self._eval_env is not None and self.validation_due:
-            with naming_step(step):
-                longest = self.violations.longest
-                result = validator.play(trainer.act, self._eval_env, trainer.violated, longest, self.timer)
-            validator.record(result, step - initial, step, self.violations.total, None)
-            log_measured(logger, "validation", validator.curve[-1])
-        elif (step - initial) // log_every == (self._logged_at - initial) // log_every:
-            return
-        log_measured(logger, "rollout", {"ep_violations_mean": self.violations.mean})
-        self.model.dump_logs()
-        self._logged_at = step

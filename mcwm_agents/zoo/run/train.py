@@ -15,13 +15,13 @@ from mcwm_agents.files import write_atomically
 from mcwm_agents.interaction.episodes import evaluate, steps_taken
 from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.schema import leaves, merge, nested
-from mcwm_agents.zoo.run import console, folders, origin, records
+from mcwm_agents.zoo.run import console, extension, folders, origin, records
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
 from mcwm_agents.zoo.run.config import PLACEMENT, RunConfig, differences, read_run_config
-from mcwm_agents.zoo.run.environments import make_target
 from mcwm_agents.zoo.run.hardware import limited_threads
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths, peak_memory_mb
+from mcwm_agents.zoo.run.tracking import Tracker
 from mcwm_agents.zoo.run.trainer import Trainer
 from mcwm_agents.zoo.run.writers import Events, MetricsFile, Milestones
 from mcwm_agents.zoo.yaml_io import dump_yaml, read_yaml
@@ -42,30 +42,42 @@ def train_run(
     root: Path = Path(),
     trusted: bool = False,
     stop: threading.Event | None = None,
+    tracker: Tracker | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and its summary. With `resume`, a run that never began is begun.
 
     Without `run_dir`, the folder is made under `root`. `stop` is for a run that is one thread among others.
     """
     with limited_threads(config.num_threads), ExitStack() as opened:
-        trainer = build_trainer(config)
+        trainer = build_trainer(config, trusted)
         opened.callback(trainer.envs.close)
+        may_extend = run_dir is not None
         if resume and run_dir is None:
             run_dir = _find_run(trainer.config, config, root)
         if resume and run_dir is not None and (run_dir / records.CONFIG).is_file():
             stored = read_run_config(run_dir / records.CONFIG)
             if _with_choices_of(stored, config, trainer.config) != trainer.config:
                 opened.close()
-                trainer = build_trainer(_with_choices_of(stored, config, config))
+                trainer = build_trainer(_with_choices_of(stored, config, config), trusted)
                 opened.callback(trainer.envs.close)
-            if different := differences(stored, trainer.config):
-                raise InputError(f"{run_dir} is another run: {different[0]}")
-            return run_dir, _resume(trainer, run_dir, trusted, stop)
+            _require_same_run(stored, trainer.config, run_dir, may_extend)
+            return run_dir, _resume(trainer, run_dir, trusted, stop, tracker)
         with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, trainer.config.to_yaml())
             origin.write(folder, input_paths(trainer))
             console.print_start(trainer.config, folder, "There was nothing to resume." if resume else None)
-            return folder, _finish(trainer, Checkpoints(trainer, folder, describe_run(trainer), stop))
+            return folder, _finish(
+                trainer, Checkpoints(trainer, folder, describe_run(trainer), stop), tracker
+            )
+
+
+def _require_same_run(stored: RunConfig, wanted: RunConfig, folder: Path, may_extend: bool) -> None:
+    longer = may_extend and wanted.n_timesteps > stored.n_timesteps
+    extends = longer and (folder / records.SUMMARY).is_file()
+    compared = stored.model_copy(update={"n_timesteps": wanted.n_timesteps}) if extends else stored
+    if different := differences(compared, wanted):
+        advice = ". A run can be extended once it is finished" if longer and not extends else ""
+        raise InputError(f"{folder} is another run: {different[0]}{advice}")
 
 
 def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> RunConfig:
@@ -82,8 +94,12 @@ def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> 
     return config.model_copy(update={"hyperparams": hyperparams})
 
 
-def _resume(trainer: Trainer, folder: Path, trusted: bool, stop: threading.Event | None) -> dict[str, Any]:
+def _resume(
+    trainer: Trainer, folder: Path, trusted: bool, stop: threading.Event | None, tracker: Tracker | None
+) -> dict[str, Any]:
     with folders.locked(folder):
+        if read_run_config(folder / records.CONFIG).n_timesteps < trainer.config.n_timesteps:
+            extension.reopen(folder, trainer, trusted)
         if (folder / records.SUMMARY).is_file():
             console.say(f"The run in {folder} is already finished.")
             folders.tidy(folder)
@@ -96,7 +112,7 @@ def _resume(trainer: Trainer, folder: Path, trusted: bool, stop: threading.Event
             write_atomically(folder / records.CONFIG, dump_yaml(stored | place))
         how = "exactly" if reason is None else f"but not exactly: {reason}"
         console.print_start(trainer.config, folder, f"Resuming from {checkpoints.position}, {how}.")
-        return _finish(trainer, checkpoints)
+        return _finish(trainer, checkpoints, tracker)
 
 
 def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
@@ -116,30 +132,34 @@ def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
     return found[-1] if found else None
 
 
-def _finish(trainer: Trainer, checkpoints: Checkpoints) -> dict[str, Any]:
+def _finish(trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None) -> dict[str, Any]:
     folder, config = checkpoints.folder, trainer.config
+    if tracker is not None:
+        tracker.start(config, folder)
     events = Events(folder, after_step=checkpoints.last_logged_step)
-    logger = Logger(str(folder), [events, MetricsFile(folder / records.METRICS), Milestones()])
+    logger = Logger(
+        str(folder), [events, MetricsFile(folder / records.METRICS), Milestones(), *filter(None, [tracker])]
+    )
     trainer.model.set_logger(logger)
     try:
         with checkpoints.catching_signals():
             if trainer.is_unfinished():
                 _learn(trainer, checkpoints)
-            trainer.save(folder / records.MODEL, resumable=False)
-            # Not every algorithm has equations, and the dense residual has none.
-            if equations := getattr(trainer.model, "equations", None):
-                with suppress(InputError):
-                    write_atomically(folder / records.EQUATIONS, equations())
-            # The test opens a target of its own, and hardware may allow one connection at a time.
-            trainer.envs.close()
+            trainer.save(folder / records.MODEL)
+            trainer.write_extras(folder)
             test = _test(trainer)
             facts = trainer.diagnostics()
             facts["timing"] |= checkpoints.totals
             facts["access"]["target_test"] = steps_taken(test)
+            if earlier := extension.earlier_summaries(folder, config.n_timesteps):
+                facts["extended_from"] = list(earlier)
+                facts["access"]["target_test"] += earlier[max(earlier)]["access"]["target_test"]
             del facts["precision"]
             memory = None if checkpoints.shares_process else peak_memory_mb()
             facts |= {"peak_memory_mb": memory, "provenance": checkpoints.provenance}
             summary = records.write_summary(folder, config, test, facts)
+            if tracker is not None:
+                tracker.summarise(summary)
     except BaseException as stop:
         if checkpoints.saved_step is not None:
             stop.add_note(f"The checkpoint of {checkpoints.position} is kept: --resume --run-dir {folder}")
@@ -159,7 +179,7 @@ def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
             trainer.model.pretrain(
                 console.is_interactive(), before_episode=checkpoints.between_simulator_episodes
             )
-            trainer.save(checkpoints.folder / records.PRETRAINED, resumable=False)
+            trainer.save(checkpoints.folder / records.PRETRAINED)
         trainer.learn(checkpoints, progress_bar=console.is_interactive())
     except Exception as error:
         # On a full disk this fails too, and would hide the first error.
@@ -168,7 +188,7 @@ def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
                 checkpoints.save()
             if isinstance(error, TrainingError) or checkpoints.saved_step != trainer.model.num_timesteps:
                 # The agent may be broken, but its replay holds the real steps since the checkpoint.
-                trainer.save(checkpoints.folder / records.UNFINISHED_MODEL, resumable=True)
+                trainer.save(checkpoints.folder / records.UNFINISHED_MODEL)
         raise
     checkpoints.save()
 
@@ -182,8 +202,8 @@ def _comes_from_an_env(error: Exception) -> bool:
 def _test(trainer: Trainer) -> dict[str, Any]:
     config, timer, model = trainer.config, trainer.timer, trainer.model
     timer.show_bars = console.is_interactive()
-    with timer.timed("test"), make_target(config) as env:
-        seeds = timer.track(config.test.seeds, "Testing")
+    with timer.timed("test"):
+        env, seeds = trainer.envs.for_test(), timer.track(config.test.seeds, "Testing")
         test = evaluate(trainer.act, env, seeds, trainer.violated, config.test.max_steps)
     log_measured(model.logger, "test", {name: value for name, value in test.items() if name != "episodes"})
     model.logger.dump(model.num_timesteps)

@@ -41,11 +41,12 @@ class Trainer(ABC):
         """Take the steps that are left of the budget."""
 
     @abstractmethod
-    def save(self, file: Path | io.BytesIO, resumable: bool) -> None: ...
+    def save(self, file: Path | io.BytesIO) -> None:
+        """With the replay, so that training can go on from the file."""
 
     @abstractmethod
     def load(self, path: Path, trusted: bool) -> None:
-        """Go on from a model saved as resumable. Unless it is `trusted`, no code in it is run."""
+        """Go on from a saved model. Unless it is `trusted`, no code in it is run."""
 
     @abstractmethod
     def diagnostics(self) -> dict[str, Any]: ...
@@ -54,8 +55,22 @@ class Trainer(ABC):
     def is_unfinished(self) -> bool:
         """Whether steps of the budget are left, or the work that follows the last one."""
 
+    @property
+    @abstractmethod
+    def curve(self) -> list[dict[str, Any]]:
+        """The validation rounds so far."""
+
+    @abstractmethod
+    def write_extras(self, folder: Path) -> None:
+        """Any files of its own that a finished run has."""
+
+    @property
+    def holds_steps_back(self) -> bool:
+        """Whether it takes whole episodes before it learns from them, and can be saved within one."""
+        return False
+
     def fits_next(self) -> bool:
-        """Whether the next rollout ends in a long fit."""
+        """Whether a long fit is next, or follows the next rollout."""
         return False
 
     def simulator_progress(self) -> tuple[int, int] | None:
@@ -71,17 +86,19 @@ class Trainer(ABC):
         return False
 
 
-def check_protocol(config: RunConfig, protocol: ProtocolConfig, train_freq: int) -> None:
+def check_protocol(config: RunConfig, protocol: ProtocolConfig, offline: bool = False) -> None:
     steps, least = config.n_timesteps, protocol.initial_steps + max(protocol.learning_starts, 1)
-    if steps < least:
+    if steps < least and not offline:
         raise InputError(
             f"{steps:,} steps end before the first update, at step {least:,}: "
             "raise -n, lower initial_steps or learning_starts, or use --quick"
         )
-    if steps % train_freq:
+    if steps % config.n_envs:
         raise InputError(
-            f"{steps:,} steps are no multiple of train_freq={train_freq}, which would overrun them"
+            f"{steps:,} steps are no multiple of n_envs={config.n_envs}, which would overrun them"
         )
+    if config.n_envs > 1 and protocol.round_episodes:
+        raise InputError(f"train_freq in episodes needs one env, and n_envs is {config.n_envs}")
     if protocol.validation is not None and set(protocol.validation.seeds) & set(config.test.seeds):
         raise InputError("the validation and test seeds overlap, so the test would not be held out")
 

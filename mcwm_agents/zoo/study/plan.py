@@ -14,12 +14,12 @@ from mcwm_agents.zoo.study.file import StudyFile, Task
 from mcwm_agents.zoo.study.manifest import Group, Manifest
 
 
-def plan(study: StudyFile) -> Manifest:
+def plan(study: StudyFile, trusted: bool = False) -> Manifest:
     groups: dict[str, Group] = {}
     for task_name in study.tasks:
         for name in study.methods:
             try:
-                group = _group(study, name, task_name)
+                group = _group(study, name, task_name, trusted)
             except InputError as error:
                 raise InputError(f"{name} on {task_name}: {error}") from error
             if (twin := groups.setdefault(group.folder, group)) is not group:
@@ -40,14 +40,14 @@ def plan(study: StudyFile) -> Manifest:
     )
 
 
-def _group(study: StudyFile, name: str, task_name: str) -> Group:
+def _group(study: StudyFile, name: str, task_name: str, trusted: bool) -> Group:
     method, task = study.methods[name], study.tasks[task_name]
     values = packaged_run(method.algo, task.env, study.quick)
     budget = {} if study.n_timesteps is None else {"n_timesteps": study.n_timesteps}
     for layer in (as_run(study.hyperparams), budget, as_run(method.hyperparams)):
         values = merge(values, layer)
-    config = parse(RunConfig, values | _inputs_used(method.algo, task, values["hyperparams"]))
-    trainer = build_trainer(config)
+    config = parse(RunConfig, merge(values, _inputs_used(method.algo, task, values["hyperparams"])))
+    trainer = build_trainer(config, trusted)
     with closing(trainer.envs):
         facts, paths = describe_run(trainer), input_paths(trainer)
     resolved = trainer.config

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from mcwm_agents.data.datasets import DataSource, load_transitions
+from mcwm_agents.data.logs.expected import Expected
+from mcwm_agents.data.logs.sources import DataSource, load_transitions
 from mcwm_agents.data.transitions import joint
 from mcwm_agents.data.units import StandardUnits, Units, make_units
 from mcwm_agents.errors import InputError
@@ -60,12 +61,16 @@ class RoutedWorldModel:
         self._fitted: Router | None = None
         self._sizes = 0, 0
 
-    def fit(self, sim_data: DataSource, target_data: DataSource, progress_bar: bool = False) -> Self:
-        """Start afresh on two sets of logged transitions, each an `.npz` file or a mapping of arrays."""
+    def fit(
+        self, sim_data: DataSource, target_data: DataSource, progress_bar: bool = False, trusted: bool = False
+    ) -> Self:
+        """Start afresh on two sets of logged transitions, in any form that an agent takes."""
         config, device = self._config, self._device
         row_type = (StandardUnits if config.scaling else Units).dtype
-        simulated = load_transitions(sim_data, "sim_data", device, row_type).rows
-        target = load_transitions(target_data, "target_data", device, row_type).rows
+        simulated = load_transitions(sim_data, "sim_data", device, row_type, Expected(trusted=trusted)).rows
+        target = load_transitions(
+            target_data, "target_data", device, row_type, Expected(trusted=trusted)
+        ).rows
         sim_sizes, sizes = ((rows.obs.shape[1], rows.action.shape[1]) for rows in (simulated, target))
         if sim_sizes != sizes:
             raise InputError(
