@@ -8,8 +8,9 @@ PARTS = {
     "update": "the paper's update and mcwm_plus's, beside SB3, SBX and the arithmetic's limit (two minutes)",
     "model": "a gradient step of each world model",
     "step": "a step of each task beside the stock env's",
-    "latency": "from an observation to the next action, while a robot trains (three minutes)",
+    "latency": "from an observation to the next action, while a robot trains",
     "logs": "loading a million logged steps",
+    "diagnosis": "the shifts that diagnose finds, and its false alarms (ten minutes)",
     "report": "a report on 5,400 made-up records",
     "scaling": "time a step and memory over ten times the paper's steps, with small networks (half an hour)",
     "run": "whole runs at the paper's budget, by phase (up to half an hour each)",
@@ -22,6 +23,7 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", metavar="PART", help="default: update and model")
     commands = {name: parts.add_parser(name, help=text) for name, text in PARTS.items()}
     commands["scaling"].add_argument("--steps", type=int, default=500_000)
+    commands["diagnosis"].add_argument("--seeds", type=int, default=20)
     commands["run"].add_argument("envs", nargs="*", metavar="ENV", help="default: the paper's three tasks")
     commands["run"].add_argument("--algo", default="mcwm")
     for name, device in (("update", "cpu"), ("model", "cpu"), ("gpu", "cuda")):

@@ -64,7 +64,7 @@ gym.register("ServoRig-v0", f"{__name__}:ServoRig", max_episode_steps=50)
 
 
 def main(steps: int = 1_500, **settings: Any) -> None:
-    small = {
+    small: dict[str, Any] = {
         "sim_steps": 3_000,
         "sim_random_steps": 1_000,
         "initial_steps": 250,

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from mcwm_agents.agents.mcwm import MCWM as MCWM
     from mcwm_agents.agents.mcwm_plus.agent import MCWMPlus as MCWMPlus
     from mcwm_agents.agents.routed_world_model import RoutedWorldModel as RoutedWorldModel
+    from mcwm_agents.diagnosis.diagnose import diagnose as diagnose
     from mcwm_agents.interaction.rules import Rules as Rules
 
 _PATHS = agent_classes() | {
+    "diagnose": "mcwm_agents.diagnosis.diagnose:diagnose",
     "RoutedWorldModel": "mcwm_agents.agents.routed_world_model:RoutedWorldModel",
     "Rules": "mcwm_agents.interaction.rules:Rules",
 }

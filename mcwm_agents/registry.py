@@ -7,6 +7,7 @@ import inspect
 ALGORITHMS = {
     "mcwm": "mcwm_agents.agents.mcwm:MCWM",
     "mcwm_plus": "mcwm_agents.agents.mcwm_plus.agent:MCWMPlus",
+    "mcwm_sysid": "mcwm_agents.agents.mcwm_plus.agent:MCWMPlus",
     "residual_core": "mcwm_agents.agents.mcwm:MCWM",
     "mbpo": "mcwm_agents.agents.mbpo:MBPO",
     "darc": "mcwm_agents.agents.darc.agent:DARC",

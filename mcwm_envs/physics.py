@@ -18,14 +18,19 @@ def build_model(path: str, shift: Shift) -> mujoco.MjModel:
         model = mujoco.MjModel.from_xml_path(path)
         if shift.limb_size:
             model = _resized(mujoco.MjSpec.from_file(path), model, shift.limb_size)
+    apply_shift(model, shift)
+    return model
 
+
+def apply_shift(model: mujoco.MjModel, shift: Shift) -> None:
+    """In place. The limbs' sizes are not among what can change there."""
     model.opt.gravity[:] *= shift.gravity
     # A contact takes the larger friction of its two geoms, so scaling the floor alone does nothing.
     model.geom_friction[:] *= shift.friction
     for body in range(TORSO_ID, model.nbody):
-        _scale_mass(model, body, shift.mass.get(_limb(model, body), 1.0))
+        _scale_mass(model, body, shift.mass.get(limb(model, body), 1.0))
     for actuator, joint in enumerate(model.actuator_trnid[:, 0]):
-        name = _joint_name(model, joint)
+        name = joint_name(model, joint)
         model.actuator_gear[actuator] *= shift.actuator_strength.get(name, 1.0)
         model.dof_damping[model.jnt_dofadr[joint]] *= shift.damping.get(name, 1.0)
         if name in shift.joint_range:
@@ -35,17 +40,16 @@ def build_model(path: str, shift: Shift) -> mujoco.MjModel:
     if shift.mass or shift.limb_size:
         # The solver's constants depend on mass. This overwrites `qpos`, hence the spare data.
         mujoco.mj_setConst(model, mujoco.MjData(model))
-    return model
 
 
-def _joint_name(model: mujoco.MjModel, joint: int) -> str:
+def joint_name(model: mujoco.MjModel, joint: int) -> str:
     return str(model.joint(joint).name).removesuffix("_joint")
 
 
-def _limb(model: mujoco.MjModel, body: int) -> str:
+def limb(model: mujoco.MjModel, body: int) -> str:
     """Bodies without a joint, like Ant's hips, belong to the one that they are welded to."""
     root = model.body_weldid[body]
-    return TORSO if root == TORSO_ID else _joint_name(model, model.body_jntadr[root])
+    return TORSO if root == TORSO_ID else joint_name(model, model.body_jntadr[root])
 
 
 def _scale_mass(model: mujoco.MjModel, body: int | slice, factor: float) -> None:
@@ -59,7 +63,7 @@ def _resized(spec: mujoco.MjSpec, stock: mujoco.MjModel, sizes: Mapping[str, flo
     density = stock.body_mass.sum() / spec.compile().body_mass.sum()
 
     for body in spec.bodies[TORSO_ID:]:
-        factor = sizes.get(_limb(stock, body.id), 1.0)
+        factor = sizes.get(limb(stock, body.id), 1.0)
         pivot = _pivot(body)
         for geom in body.geoms:
             geom.size = factor * geom.size
@@ -103,16 +107,23 @@ _HANDLER_LOCK = threading.RLock()
 
 
 @contextmanager
-def without_total_mass_warning() -> Iterator[None]:
-    """Gymnasium's HalfCheetah XML makes MuJoCo print a deprecation and write a log file at every load."""
+def caught_warnings() -> Iterator[list[str]]:
+    """Collects MuJoCo's warnings, which it would print and write to a log file."""
     messages: list[str] = []
     with _HANDLER_LOCK:
         previous = mujoco.get_mju_user_warning()
         mujoco.set_mju_user_warning(messages.append)
         try:
-            yield
+            yield messages
         finally:
             mujoco.set_mju_user_warning(previous)
+
+
+@contextmanager
+def without_total_mass_warning() -> Iterator[None]:
+    """Gymnasium's HalfCheetah XML makes MuJoCo warn of a deprecation at every load."""
+    with caught_warnings() as messages:
+        yield
     for message in messages:
         if "settotalmass" not in message:
-            (previous or warnings.warn)(message)
+            (mujoco.get_mju_user_warning() or warnings.warn)(message)

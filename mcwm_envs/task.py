@@ -16,10 +16,11 @@ from gymnasium.utils import EzPickle
 from mcwm_envs.arguments import choice
 from mcwm_envs.constraints import parse_constraints
 from mcwm_envs.physics import build_model
+from mcwm_envs.randomizer import Randomizer
 from mcwm_envs.rules import Limit, Plausibility, Range, TaskRules
 from mcwm_envs.shifts import Shift, levels_of
 
-OWN_ARGUMENTS = ("domain", "shift", "constraints", "observe_position")
+OWN_ARGUMENTS = ("domain", "shift", "randomize", "constraints", "observe_position")
 # Other stock arguments would change the observation or the termination behind the rules' back.
 STOCK_ARGUMENTS: tuple[str, ...] = (
     *("render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config"),
@@ -60,6 +61,7 @@ class Task(MujocoEnv, EzPickle):
         domain: str = "target",
         *,
         shift: Mapping[str, Any] | None = None,
+        randomize: Mapping[str, Any] | None = None,
         constraints: Mapping[str, Any] | None = None,
         observe_position: bool = False,
         **kwargs: Any,
@@ -80,7 +82,11 @@ class Task(MujocoEnv, EzPickle):
         super().__init__(**preset.stock_kwargs, **kwargs)
         # After the stock constructor, which records its own arguments: copies are rebuilt from these.
         own = {"shift": shift, "constraints": constraints, "observe_position": observe_position}
-        EzPickle.__init__(self, domain, **deepcopy(own), **kwargs)
+        EzPickle.__init__(self, domain, randomize=deepcopy(randomize), **deepcopy(own), **kwargs)
+        self._randomizer = (
+            Randomizer(deepcopy(randomize), self.action_names, self.model) if randomize else None
+        )
+        self._delay, self._noise = self._shift.action_delay, self._shift.observation_noise
 
         self._positions = len(self.position_names) if observe_position else 0
         assert self.observation_space.shape is not None
@@ -108,6 +114,22 @@ class Task(MujocoEnv, EzPickle):
         )
         return model, mujoco.MjData(model)
 
+    @property
+    def nominal_model(self) -> mujoco.MjModel:
+        """The model without this episode's draw of `randomize`."""
+        return self.model if self._randomizer is None else self._randomizer.nominal
+
+    def reset_model(self) -> Any:
+        if self._randomizer is not None:
+            self._use_levels(self._randomizer.draw(self.np_random))
+        return super().reset_model()
+
+    def _use_levels(self, levels: Mapping[str, Any]) -> None:
+        assert self._randomizer is not None
+        drawn = self._randomizer.apply(levels, self.model)
+        self._delay = self._shift.action_delay + drawn.action_delay
+        self._noise = math.hypot(self._shift.observation_noise, drawn.observation_noise)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -115,13 +137,15 @@ class Task(MujocoEnv, EzPickle):
         self._waiting.clear()
         # A vector env returns this in place of a step's info when it resets itself.
         info = stock_info | {"violation": False, "cost": 0.0, "violation_cause": "", "violation_penalty": 0.0}
+        if self._randomizer is not None:
+            info["randomized"] = deepcopy(self._randomizer.levels)
         return self._observed(obs, info), info
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         shift, rules, action = self._shift, self.rules, np.asarray(action)
         if action.shape != self._action_shape:
             raise ValueError(f"expected an action of shape {self._action_shape}, got {action.shape}")
-        if shift.broken or shift.action_delay:
+        if shift.broken or self._delay:
             action = self._applied(action.copy())
         obs, stock_reward, terminated, _, stock_info = super().step(action)
 
@@ -142,11 +166,7 @@ class Task(MujocoEnv, EzPickle):
         for index in self._broken:
             action[index] = 0
         self._waiting.append(action)
-        return (
-            self._waiting.popleft()
-            if len(self._waiting) > self._shift.action_delay
-            else np.zeros_like(action)
-        )
+        return self._waiting.popleft() if len(self._waiting) > self._delay else np.zeros_like(action)
 
     def do_simulation(self, ctrl: np.ndarray, n_frames: int) -> None:
         """Without the stock check of the action's shape, which `step` has made."""
@@ -160,9 +180,9 @@ class Task(MujocoEnv, EzPickle):
         if self._positions:
             # At the end, so that every other coordinate keeps its index.
             obs = np.concatenate([obs, self.data.qpos[: self._positions]])
-        if self._shift.observation_noise:
+        if self._noise:
             info["true_observation"] = obs
-            obs = obs + self.np_random.normal(0.0, self._shift.observation_noise, len(obs))
+            obs = obs + self.np_random.normal(0.0, self._noise, len(obs))
         return obs
 
     def _snapshot(self) -> dict[str, Any]:
@@ -175,9 +195,11 @@ class Task(MujocoEnv, EzPickle):
             "xpos": self.data.xpos.tolist(),
             "generator": self.np_random.bit_generator.state,
             "waiting": [(action.tolist(), action.dtype.name) for action in self._waiting],
-        }
+        } | ({} if self._randomizer is None else {"randomized": self._randomizer.levels})
 
     def _restore(self, snapshot: dict[str, Any]) -> None:
+        if self._randomizer is not None:
+            self._use_levels(snapshot["randomized"])
         mujoco.mj_setState(self.model, self.data, np.array(snapshot["physics"]), WHOLE_STATE)
         self.data.xpos[:] = snapshot["xpos"]
         self.np_random.bit_generator.state = snapshot["generator"]

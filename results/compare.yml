@@ -25,7 +25,7 @@ mcwm: &routed
   residual: {epochs: 4, refit_epochs: 2}
   confidence: {hidden: [16], steps: 5}
 residual_core: *routed
-mcwm_plus:
+mcwm_plus: &plus
   <<: *models
   initial_steps: 100
   sim_steps: 200
@@ -33,3 +33,4 @@ mcwm_plus:
   ensemble: {hidden: [16, 16], batch_size: 32, first_steps: 20, refit_steps: 5}
   residual: {epochs: 4, refit_epochs: 2}
   imagination: {rows: 50}
+mcwm_sysid: {<<: *plus, calibration: {steps: 200, initial_steps: 50}}

@@ -30,6 +30,7 @@ def results(folder):
 
 _SB3 = {name: value for name, value in TINY_BACKBONE.items() if name != "precision"}
 SETTINGS = {algo: tiny_settings(class_name(algo)) if is_agent(algo) else _SB3 for algo in ALGORITHMS}
+SETTINGS["mcwm_sysid"] = SETTINGS["mcwm_plus"] | {"calibration": {"steps": 120, "initial_steps": 30}}
 SETTINGS["sim_sac"] = TINY_BACKBONE | {"initial_steps": 0}
 
 

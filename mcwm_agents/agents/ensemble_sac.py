@@ -58,6 +58,12 @@ class EnsembleSAC(BaseAgent):
         "scaling",
     )
 
+    # A simulator phase reads none of these, so runs that differ in them alone can share one.
+    _target_settings: ClassVar[tuple[str, ...]] = (
+        *("initial_steps", "learning_starts", "gradient_steps", "train_freq", "offline_steps", "budget"),
+        *("validation*", "restoration*", "log_every"),
+    )
+
     _simulator_phase: SimulatorPhase | None = None
 
     def _setup_model(self) -> None:

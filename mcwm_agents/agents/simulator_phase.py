@@ -79,13 +79,14 @@ class SimulatorPhase:
 
     def pretrained_settings(self, agent: "EnsembleSAC") -> dict[str, Any]:
         """Those of the `pretrained` file by their dotted names, or none without one."""
-        return {} if self.config.pretrained is None else dict(leaves(self._read(agent).config))
+        path = self.config.pretrained
+        return {} if path is None else dict(leaves(self._read(agent, path).config))
 
     def prepare(self, agent: "EnsembleSAC") -> None:
         if self.finished:
             return
         if self.config.pretrained is not None:
-            self._take_over(agent)
+            self.take_over(agent, self.config.pretrained)
         elif agent._simulator is None or agent._simulator.env is None:
             raise missing_simulator(type(agent).__name__, agent.env, " or pretrained (--pretrained)")
 
@@ -140,16 +141,15 @@ class SimulatorPhase:
         # The target phase then goes the same whether this agent was pretrained here or from a file.
         agent._streams.reseed(agent._streams.root_seed)
 
-    def _read(self, agent: "EnsembleSAC") -> ModelFile:
-        path = str(self.config.pretrained)
+    def _read(self, agent: "EnsembleSAC", path: str) -> ModelFile:
         try:
             self._file = self._file or persistence.read(type(agent), path, agent.device)
         except OSError as error:
             raise InputError(f"pretrained: cannot read {path}: {error.strerror}") from error
         return self._file
 
-    def _take_over(self, agent: "EnsembleSAC") -> None:
-        file, path = self._read(agent), self.config.pretrained
+    def take_over(self, agent: "EnsembleSAC", path: str) -> None:
+        file = self._read(agent, path)
         state = file.components
         if not (state["simulator_phase"] or {}).get("finished") or any(
             state["progress"].get(count) for count in ("steps", "waiting", "offline_steps")

@@ -5,6 +5,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -217,6 +218,20 @@ def env_rules(env: gym.Env | VecEnv) -> TaskRules | Rules | None:
 def make_simulator(env_id: str, **kwargs: Any) -> gym.Env:
     # A task's default domain is the target, whose steps must not be counted as simulated.
     return make_env(env_id, **({"domain": "simulator"} if is_task_id(env_id) else {}) | kwargs)
+
+
+def another_instance(source: Any, simulator: gym.Env) -> gym.Env:
+    """A second env like `simulator`, which was opened from `source`."""
+    if is_recipe(source):
+        found = make_simulator(source) if isinstance(source, str) else open_env(source, "the simulator")
+        if isinstance(found, gym.Env) and found.unwrapped is not simulator.unwrapped:
+            return found
+    try:
+        return deepcopy(simulator)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the simulator cannot be copied ({one_line(error)}): pass its id, or a function that makes one"
+        ) from error
 
 
 def is_task_id(env_id: str) -> bool:

@@ -1,8 +1,10 @@
 """An agent's simulator: the env, its replay, its step count and its episode in progress."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -10,7 +12,7 @@ from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.interaction import episode_state, twins
 from mcwm_agents.interaction.companions import Companion
-from mcwm_agents.interaction.envs import EnvSource
+from mcwm_agents.interaction.envs import EnvSource, another_instance
 from mcwm_agents.interaction.episodes import EnvRunner, collect_random
 from mcwm_agents.interaction.violations import ViolationSignal
 from mcwm_agents.streams import Streams
@@ -35,6 +37,15 @@ class Simulator(Companion):
             self.open(self.source, target)
         elif twins.brings_simulator(target):
             self.open_twin(target, "simulator")
+
+    def another(self, target: VecEnv) -> gym.Env:
+        """A new instance of the env, for the caller to close."""
+        assert self.env is not None
+        return twins.twin(target, "simulator") if self.is_twin else another_instance(self.source, self.env)
+
+    def own(self, env: gym.Env) -> None:
+        self.close()
+        self.env, self._close = env, weakref.finalize(self, env.close)
 
     def collect_random(self, count: int, streams: Streams, timer: PhaseTimer, like: Replay) -> Transitions:
         """Rows under uniform actions, in the env's units, and of the type and device that `like` takes."""

@@ -47,6 +47,7 @@ def _values(env: Any) -> Iterator[tuple[str, Any]]:
         # The predicates screen imagined rows alone, and do not change the env.
         yield from (
             ("shift", repr(core._shift)),
+            ("randomize", core._ezpickle_kwargs["randomize"] or None),
             ("constraints", repr(replace(core.rules, plausibility=None))),
         )
     elif spec := wrappers.remote_spec(env) or (core and core.spec):
@@ -54,7 +55,8 @@ def _values(env: Any) -> Iterator[tuple[str, Any]]:
     if core is None:
         return
     yield "class", type(core).__name__
-    if isinstance(model := vars(core).get("model"), mujoco.MjModel):
+    model = core.nominal_model if isinstance(core, Task) else vars(core).get("model")
+    if isinstance(model, mujoco.MjModel):
         # Rounded, since compiling a model on another CPU may change its last bits.
         values = [np.ravel(value).astype(float) for value in twins.physics(model).values()]
         yield "MuJoCo model", np.concatenate(values).round(6) + 0.0

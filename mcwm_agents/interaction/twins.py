@@ -16,7 +16,7 @@ from mcwm_envs.task import Preset
 
 # These change as a task runs, or concern only how it is drawn.
 NOT_SETTINGS = (
-    *("data", "model", "spec", "_waiting", "_np_random", "_ezpickle"),
+    *("data", "model", "spec", "_waiting", "_delay", "_noise", "_np_random", "_ezpickle"),
     *("mujoco_renderer", "metadata", "render_mode", "width", "height", "camera_"),
 )
 NOT_PHYSICS = ("cam_", "light_", "mat_", "tex_", "name", "bvh_", "_")
@@ -33,7 +33,7 @@ def is_paper_task(env: VecEnv) -> bool:
     arguments = env.get_attr("_ezpickle_kwargs")[0]
     spec = _spec(env)
     listed = spec is not None and spec.entry_point in mcwm_envs.TASKS.values()
-    return listed and not arguments["shift"] and not arguments["observe_position"]
+    return listed and not any(arguments[name] for name in ("shift", "randomize", "observe_position"))
 
 
 def obstacle(task: VecEnv, for_simulator: bool = False) -> str | None:
@@ -66,8 +66,12 @@ def copy_physics(task: VecEnv, twin: gym.Env) -> bool:
     """Brings the model of a twin in the same domain up to date, and says whether it was not."""
     if twin.get_wrapper_attr("domain") != task.get_attr("domain")[0]:
         return False
-    model = twin.get_wrapper_attr("model")
-    own, other = physics(model), physics(task.get_attr("model")[0])
+    return copy_model(task.get_attr("nominal_model")[0], twin.get_wrapper_attr("nominal_model"))
+
+
+def copy_model(source: mujoco.MjModel, model: mujoco.MjModel) -> bool:
+    """Gives `model` the physics of `source`, in place, and says whether that changed it."""
+    own, other = physics(model), physics(source)
     changed = [name for name in own if not np.array_equal(own[name], other[name], equal_nan=True)]
     for name in changed:
         part, _, field = name.rpartition(".")
@@ -101,6 +105,8 @@ def _rebuilt(task: VecEnv, domain: str) -> gym.Env:
     # A spec shares its mappings with the caller, who may have changed them since. The task has copies.
     copies = task.get_attr("_ezpickle_kwargs")[0]
     kwargs = spec.kwargs | {name: value for name, value in copies.items() if value or name in spec.kwargs}
+    if domain != task.get_attr("domain")[0]:
+        kwargs.pop("randomize", None)
     bare = replace(spec, kwargs=kwargs, additional_wrappers=(), max_episode_steps=wrappers.time_limit(task))
     return gym.make(bare, render_mode=None, domain=domain)
 

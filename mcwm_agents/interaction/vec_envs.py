@@ -60,7 +60,7 @@ class WholeSteps(VecEnvWrapper):
 
     def _finish(self, index: int, result: Any) -> tuple[Any, np.ndarray, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = five_values(result)
-        obs, info = deepcopy(obs), deepcopy(info)
+        obs, info = _copied(obs), {key: _copied(value) for key, value in info.items()}
         rewards = np.array(reward, dtype=np.float32).reshape(1)
         info["TimeLimit.truncated"] = truncated and not terminated
         if terminated or truncated:
@@ -74,6 +74,13 @@ class WholeSteps(VecEnvWrapper):
             except Exception as error:
                 self.failed_reset = error
         return obs, rewards, terminated or truncated, info
+
+
+def _copied(value: Any) -> Any:
+    """As `deepcopy`, which would take a tenth of the time between a robot's observation and its action."""
+    if isinstance(value, int | float | str | np.number | np.bool_):
+        return value
+    return value.copy() if isinstance(value, np.ndarray) and value.dtype != object else deepcopy(value)
 
 
 def _stacked(space: gym.Space, observations: Sequence[Any]) -> Any:

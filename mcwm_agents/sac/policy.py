@@ -98,17 +98,20 @@ class EnsembleSACPolicy(BasePolicy):
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         """Map [-1, 1] to the env's bounds. Unlike SB3's, this clips away any rounding error."""
         space = self.action_space
-        return np.clip(super().unscale_action(scaled_action), space.low, space.high).astype(space.dtype)
+        return np.minimum(np.maximum(super().unscale_action(scaled_action), space.low), space.high).astype(
+            space.dtype
+        )
 
     def act(self, obs: Any) -> np.ndarray:
         """The deterministic action, which validation and the test use: `predict` without its checks."""
         return self.unscale_action(self.unit_action(obs))
 
+    @torch.inference_mode()
     def unit_action(self, obs: Any, generator: torch.Generator | None = None) -> np.ndarray:
         """The action in [-1, 1] for one observation in the environment's units."""
         units, device = self.units, self.actor.bounds.centre.device
         row = units.obs_in(
-            torch.tensor(flatten(self.observation_space, obs), dtype=units.dtype, device=device)
+            torch.as_tensor(flatten(self.observation_space, obs), dtype=units.dtype, device=device)
         )
         return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
 

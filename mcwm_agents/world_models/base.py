@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -37,6 +37,14 @@ class Candidate(Predictor, Protocol):
 
         An `outdated` candidate was not deployed, so it has missed the refits since the last routing.
         """
+
+
+@runtime_checkable
+class Replayer(Protocol):
+    """A candidate that is fitted anew at each routing, and needs a row's earlier actions to predict it."""
+
+    def replayed(self, split: Split, index: Tensor) -> Tensor:
+        """The mean [s'; r] for the rows of `split` at `index`."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mcwm_agents.data.transitions import Transitions, joint
 from mcwm_agents.errors import InputError, TrainingError, unknown
 from mcwm_agents.nn.normalisers import column_scale
 from mcwm_agents.saving.state import restore_keys
-from mcwm_agents.world_models.base import Candidate, ModelSpec, Prediction, Predictor, mean_outcome
+from mcwm_agents.world_models.base import Candidate, ModelSpec, Prediction, Predictor, Replayer, mean_outcome
 from mcwm_agents.world_models.external import AbsentCandidate, ExternalCandidate
 from mcwm_agents.world_models.splits import PeriodicSplitter, RandomSplitter, Split
 
@@ -26,7 +26,11 @@ def risk_scale(fit_rows: Transitions) -> Tensor:
 
 def risk(model: Predictor, rows: Transitions, scale: Tensor) -> float:
     """The root mean square over rows and coordinates of (ẑ − z)/ς. The error in Δs is that in s'."""
-    error = mean_outcome(model, rows) - joint(rows.next_obs, rows.reward)
+    return _risk_of(mean_outcome(model, rows), rows, scale)
+
+
+def _risk_of(outcome: Tensor, rows: Transitions, scale: Tensor) -> float:
+    error = outcome - joint(rows.next_obs, rows.reward)
     return (error.double() / scale).square().mean().sqrt().item()
 
 
@@ -73,16 +77,17 @@ class Router:
         with self._timer.timed("candidate_fits"):
             for name, model in self.candidates.items():
                 with self._timer.busy(f"Fitting the {name} model"):
-                    if self.selected:
+                    if self.selected and not isinstance(model, Replayer):
                         model.refit(split, outdated=name != self.selected)
                     else:
                         model.fit(split)
             index, judged = split.calibration_index, self.rounds[-1]["target_rows"] if self.rounds else 0
-            calibration = rows[index[first_row + index >= judged]]
-            self.scale = risk_scale(split.train)
-            self.risks = {
-                name: risk(model, calibration, self.scale) for name, model in self.candidates.items()
-            }
+            index = index[first_row + index >= judged]
+            calibration, self.scale, self.risks = rows[index], risk_scale(split.train), {}
+            for name, model in self.candidates.items():
+                replays = isinstance(model, Replayer)
+                outcome = model.replayed(split, index) if replays else mean_outcome(model, calibration)
+                self.risks[name] = _risk_of(outcome, calibration, self.scale)
         self.selected = lowest_risk(self.risks) if route == "auto" else route
         self.rounds.append(
             {"target_rows": first_row + len(rows), "selected": self.selected, **self.named_risks()}

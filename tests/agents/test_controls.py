@@ -133,7 +133,8 @@ def test_a_simulators_id_is_not_taken_for_the_target():
     assert type(model).load(saved(model), "Toy/SliderSim-v0")._target.validation.env is None
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+# The steps of mcwm_sysid depend on its route, and have their own tests.
+@pytest.mark.parametrize("algo", [algo for algo in ALGORITHMS if algo != "mcwm_sysid"])
 def test_every_method_keeps_the_protocol(algo, capsys):
     # Walker's predicates would reject most rows of so small a model, and skip updates.
     assert train(algo, "r", **({"predicates": False} if algo in ("mcwm", "residual_core") else {})) == 0

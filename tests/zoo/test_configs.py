@@ -33,7 +33,13 @@ def test_the_packaged_config_is_the_bare_constructor(algo, task):
     assert agent.config == type(agent)("MlpPolicy", task, validation={"max_steps": 10_000}).config
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_mcwm_sysid_keeps_to_its_scarce_budget():
+    agent, config = build_agent(resolve("--algo", "mcwm_sysid", "--env", ANT))
+    assert (config.n_timesteps, agent.sim_steps + agent.calibration["steps"]) == (2_000, 100_000)
+    assert 1_000 * agent.validation["episodes"] * agent.validation["checkpoints"] == 2_000
+
+
+@pytest.mark.parametrize("algo", [algo for algo in ALGORITHMS if algo != "mcwm_sysid"])
 def test_every_method_has_the_papers_budget_and_a_quick_one_that_learns(algo):
     full, quick = (build_agent(resolve("--algo", algo, "--env", ANT, *flag))[1] for flag in ([], ["--quick"]))
     assert (full.n_timesteps, full.test.seeds) == (50_000, range(20_000, 20_020))

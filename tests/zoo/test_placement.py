@@ -9,7 +9,7 @@ from mcwm_agents import EnsembleSAC
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.run.config import read_run_config
 from mcwm_agents.zoo.study.process import Processes
-from mcwm_agents.zoo.study.streams import Streams
+from mcwm_agents.zoo.study.streams import CudaStreams
 from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -100,8 +100,8 @@ def test_a_cell_that_fails_or_is_stopped_loses_nothing(graph_device, monkeypatch
         assert study("cut", *arguments, **cell) == 1
     assert "FAILED: ZeroDivisionError" in capsys.readouterr().out
     with monkeypatch.context() as patch:
-        executors, run = [], Streams.run
-        patch.setattr(Streams, "run", lambda self, *args: executors.append(self) or run(self, *args))
+        executors, run = [], CudaStreams.run
+        patch.setattr(CudaStreams, "run", lambda self, *args: executors.append(self) or run(self, *args))
         at_call(patch, EnsembleSAC, "_store_transition", 95, lambda: executors[0].stop())
         assert study("cut", *arguments, **cell) == 1
     assert study("cut", *arguments, **cell) == 0

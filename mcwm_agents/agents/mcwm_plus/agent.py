@@ -1,17 +1,19 @@
 """MCWMPlus: trained in the simulator, then adapted to the target under a world model that is rerouted."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
 from torch.optim import Optimizer
 
 from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.agents.mcwm_plus.guard import Guard
+from mcwm_agents.agents.mcwm_plus.practice import practise
 from mcwm_agents.agents.mcwm_plus.sac import CostedLearner, NormalisedPolicy
 from mcwm_agents.agents.mcwm_plus.slow_reward import SlowReward
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCost
@@ -21,7 +23,7 @@ from mcwm_agents.agents.simulator_phase import SimulatorPhase
 from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
-from mcwm_agents.interaction.envs import EnvSource
+from mcwm_agents.interaction.envs import EnvSource, missing_simulator
 from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.interaction.simulator import Simulator
 from mcwm_agents.world_models.base import CandidateFactory
@@ -53,11 +55,19 @@ class MCWMPlus(EnsembleSAC):
         "termination_head.hidden",
     )
 
+    _target_settings = (
+        *EnsembleSAC._target_settings,
+        *("annealing", "violation_budget", "violation_cost.*", "route", "rerouting*", "residual.*"),
+        *("guard*", "calibrate", "calibration.*"),
+    )
+
     config: MCWMPlusConfig
     candidates = FixedInput()
     _simulator: Simulator
     _simulator_phase: SimulatorPhase
     _learner: CostedLearner
+    # The calibrated simulator's replay, while an update draws on it.
+    _practised: Replay | None = None
 
     def __init__(
         self,
@@ -66,14 +76,14 @@ class MCWMPlus(EnsembleSAC):
         candidates: Mapping[str, CandidateFactory] | None = None,
         **kwargs: Any,
     ) -> None:
-        if sim_env is not None and kwargs.get("pretrained") is not None:
+        if sim_env is not None and kwargs.get("pretrained") is not None and not kwargs.get("calibrate"):
             raise InputError("pass sim_env or pretrained, and not both")
         self._simulator, self.candidates = Simulator(sim_env), candidates
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._world = ReroutedModel(self.config, self.candidates, self._model_spec)
+        self._world = ReroutedModel(self.config, self.candidates, self._model_spec, self._make_replay)
         self._slow_reward = SlowReward(self.config.slow_reward, self._sizes[1], self.device)
         self._guard = Guard(self._world.sim_model, self._streams)
         self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
@@ -114,18 +124,38 @@ class MCWMPlus(EnsembleSAC):
     def _after_step(self) -> None:
         if self._world.refits_at(self._progress.target_rows, self._progress.rows_for_first_fit):
             self._refit()
+        if self._world.trusted:
+            practise(self, self._world.trusted)
         self.logger.record("train/violation_cost", self._cost.value)
 
     def _offline_step(self, step: int) -> None:
         if step % self.config.refit.every == 0:
             self._refit()
+        if self._world.trusted:
+            practise(self, self._world.trusted)
 
     def _refit(self) -> None:
         world, replay, count = self._world, self.replay_buffer, self._progress.target_rows
         if not world.fitted_rows and not self._guard.has_adapted:
             self._check_simulator(replay.latest(self.config.refit.max_rows))
         world.fit_target(self._rows_to_fit(replay, count), count, self.logger)
-        world.imagine(replay, self.actor, self._target.rules, self.logger)
+        if not self._learns_from_practice:
+            world.imagine(replay, self.actor, self._target.rules, self.logger)
+
+    @property
+    def _learns_from_practice(self) -> bool:
+        """Whether the calibrated simulator's rows are what imagination starts from."""
+        trusted = self._world.trusted
+        return (
+            trusted is not None and trusted.fitted_rows > 0 and trusted.steps < self.config.calibration.steps
+        )
+
+    @property
+    def _replays(self) -> list[Replay]:
+        calibrated = self._world.calibrated
+        replay = None if calibrated is None else calibrated.simulator.replay
+        replays = super()._replays + ([] if replay is None else [replay])
+        return replays if self._practised is None else replays[::-1]
 
     def _check_simulator(self, rows: Transitions) -> None:
         """Start the policy afresh if the simulator misleads. Its model is left to the routing."""
@@ -145,7 +175,8 @@ class MCWMPlus(EnsembleSAC):
         """Update the policy's input statistics, and return the latest rows with relabelled rewards."""
         rows = replay.latest(self.config.refit.max_rows)
         self.policy.add_observations(replay.latest(count - self._world.fitted_rows).obs)
-        self._slow_reward.refit(rows, replay.stride)
+        if not self._learns_from_practice:
+            self._slow_reward.refit(rows, replay.stride)
         return self._slow_reward.relabel_consecutive(rows, replay.stride)
 
     def _draw_real(self, batch_size: int) -> Transitions:
@@ -206,7 +237,23 @@ class MCWMPlus(EnsembleSAC):
         config.refit.require_holdout("buffer_size", self.buffer_size)
         if not self._world.router.selected:
             self._world.router.candidates["residual"].check_size(min(config.refit.max_rows, self.buffer_size))
+        if (calibrated := self._world.calibrated) and not calibrated.is_open:
+            if self._simulator.env is None:
+                raise missing_simulator("calibrate=True", self.env)
+            calibrated.open(self._simulator.another(cast(VecEnv, self.env)), self._simulator.env)
         super()._check_inputs()
+
+    def _attach(self) -> None:
+        super()._attach()
+        self._close_calibrated()
+
+    def close(self) -> None:
+        self._close_calibrated()
+        super().close()
+
+    def _close_calibrated(self) -> None:
+        if "_world" in vars(self) and self._world.calibrated:
+            self._world.calibrated.simulator.close()
 
     def _settings_changed(self, old: AgentConfig) -> None:
         super()._settings_changed(old)
@@ -225,10 +272,20 @@ class MCWMPlus(EnsembleSAC):
         self._world.begin_domain()
         self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
 
+    @property
+    def access(self) -> dict[str, int]:
+        access = super().access
+        if calibrated := self._world.calibrated:
+            access["simulator"] += calibrated.simulator.steps
+            access["simulator_fit"] = calibrated.fit_steps
+        return access
+
     def diagnostics(self) -> dict[str, Any]:
         facts, router = super().diagnostics(), self._world.router
         facts["simulator"] |= {"guard": dict(self._guard.verdict) or None}
         facts |= {"slow_reward": self._slow_reward.describe(), "violation_cost": self._cost.value}
+        if self._world.calibrated:
+            facts["calibration"] = self._world.calibrated.describe()
         if router.selected:
             facts["route"] = router.describe(self.config.route) | {
                 "rounds": [dict(entry) for entry in router.rounds]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mcwm_agents.agents.mcwm_plus.calibration import CalibrationConfig
 from mcwm_agents.agents.mcwm_plus.guard import GuardConfig
 from mcwm_agents.agents.mcwm_plus.slow_reward import SlowRewardConfig
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCostConfig
@@ -89,6 +90,8 @@ class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
     :param rerouting: the growth of the target's rows after which the route is chosen again, or None.
     :param imagination: the rows imagined at each refit, and their share of a batch.
     :param guard: the test that drops the policy of a misleading simulator, or None.
+    :param calibrate: fit a MuJoCo simulator's physical parameters, and go on learning in it if it is trusted.
+    :param calibration: the steps in that calibrated simulator.
     :param slow_reward: when a reward with a slow, unobserved part is trained on by its change, or None.
     """
 
@@ -112,3 +115,5 @@ class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
     imagination: PlusImaginationConfig = PlusImaginationConfig()
     guard: GuardConfig | None = GuardConfig()
     slow_reward: SlowRewardConfig | None = SlowRewardConfig()
+    calibrate: bool = False
+    calibration: CalibrationConfig = CalibrationConfig()

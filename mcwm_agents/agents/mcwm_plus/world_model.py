@@ -1,11 +1,13 @@
 """The world model of MCWMPlus: the simulator's ensemble, and then a route that is chosen repeatedly."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from stable_baselines3.common.logger import Logger
 
+from mcwm_agents.agents.mcwm_plus.calibration import CalibratedSimulator
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
 from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import Transitions
@@ -28,14 +30,23 @@ class ReroutedModel:
     state_keys = ("router", "imagination", "fitted_rows")
 
     def __init__(
-        self, config: MCWMPlusConfig, factories: Mapping[str, CandidateFactory] | None, spec: ModelSpec
+        self,
+        config: MCWMPlusConfig,
+        factories: Mapping[str, CandidateFactory] | None,
+        spec: ModelSpec,
+        make_replay: Callable[[], Replay],
     ) -> None:
         self.config, self._spec = config, spec
         self.sim_model = SteppedEnsemble("simulator", config.ensemble, spec)
-        ensembles = {
+        ensembles: dict[str, Any] = {
             "tuned": SteppedEnsemble("tuned", config.ensemble, spec, start=self.sim_model),
             "direct": SteppedEnsemble("direct", config.ensemble, spec),
         }
+        self.calibrated: CalibratedSimulator | None = None
+        if config.calibrate:
+            model = SteppedEnsemble("calibrated", config.ensemble, spec)
+            self.calibrated = CalibratedSimulator(model, ensembles["tuned"], make_replay(), spec)
+            ensembles["calibrated"] = self.calibrated
         candidates = routed_candidates(self.sim_model, config.residual, ensembles, factories, spec)
         self.router = Router(candidates, PeriodicSplitter(config.refit.holdout_every), spec)
         head = TerminationHead(*spec.sizes, config.termination_head, spec.streams["termination"])
@@ -44,9 +55,16 @@ class ReroutedModel:
 
     def begin_domain(self) -> None:
         self.router.reset()
+        if self.calibrated is not None:
+            self.calibrated.begin_target()
         self.imagination = Imagination(self._spec.streams["imagination"])
         # The `count` of the last refit.
         self.fitted_rows = 0
+
+    @property
+    def trusted(self) -> CalibratedSimulator | None:
+        """The calibrated simulator, while it is the deployed model."""
+        return self.calibrated if self.router.selected == "calibrated" else None
 
     def refits_at(self, count: int, first_at: int) -> bool:
         return count >= (self.fitted_rows + self.config.refit.every if self.fitted_rows else first_at)
@@ -84,13 +102,13 @@ class ReroutedModel:
                 router.refit(rows, count - len(rows))
         self.fitted_rows = count
 
-    def imagine(self, replay: Replay, actor: Actor, rules: Rules, logger: Logger) -> None:
+    def imagine(self, replay: Replay, actor: Actor, rules: Rules, logger: Logger, count: int = 0) -> None:
         """After a fit: learn the terminations if need be, and replace the oldest round of imagined rows."""
         config, imagination, timer = self.config.imagination, self.imagination, self._spec.timer
         head = self.termination if self.config.termination == "learned" or rules.terminated is None else None
         if head is not None:
             rows = replay.latest(self.config.refit.max_rows)
-            split = self.router.splitter.for_refit(rows, self.fitted_rows - len(rows))
+            split = self.router.splitter.for_refit(rows, (count or self.fitted_rows) - len(rows))
             with timer.timed("refits"):
                 head.refit(split.without(split.holdout_index), split.holdout)
         if config.share == 0:

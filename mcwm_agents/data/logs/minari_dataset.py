@@ -1,5 +1,6 @@
 """Reads and writes Minari's datasets."""
 
+import importlib.util
 import json
 import warnings
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,11 @@ def find(source: str | Path) -> Path | None:
         path = Path(extra("minari.storage.datasets_root_dir", "data").get_dataset_path(), source)
     folders = [path.parent] if path.name in (METADATA, "main_data.hdf5") else [path / "data", path]
     return next((folder for folder in folders if (folder / METADATA).is_file()), None)
+
+
+def is_stored(name: str) -> bool:
+    """Whether Minari is installed, and has a dataset with this id."""
+    return importlib.util.find_spec("minari") is not None and find(name) is not None
 
 
 def open_folder(folder: Path, label: str, trusted: bool) -> Any:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 GPU_WORKERS = 8
 DEFAULT_TRIALS = 20
+SHARED_PHASES = "simulator-phases"
 
 
 def train(args: argparse.Namespace) -> None:
@@ -44,7 +45,9 @@ def train(args: argparse.Namespace) -> None:
 
         options = {name: getattr(args, f"wandb_{name}") for name in ("entity", "group", "tags")}
         tracker = Tracker(options | {"project": args.wandb_project_name}) if args.track else None
-        folder, summary = train_run(config, args.run_dir, args.resume, root, args.trusted, tracker=tracker)
+        folder, summary = train_run(
+            config, args.run_dir, args.resume, root, args.trusted, tracker=tracker, phases=args.shared_phases
+        )
     console.print_summary(summary, folder)
 
 
@@ -158,10 +161,11 @@ def study(args: argparse.Namespace) -> int:
     workers = args.workers or (GPU_WORKERS if device.startswith("cuda") else None)
     executor: process.Executor
     if args.cuda_graphs:
-        executor = streams.Streams(workers or GPU_WORKERS)
+        executor = streams.CudaStreams(workers or GPU_WORKERS)
     else:
         executor = cluster.Cluster(args.ray, workers) if args.ray else process.Processes(workers)
     executor.trusted = args.trusted
+    executor.phases = args.out.absolute() / SHARED_PHASES if study.share_simulator_phases else None
     manifest.store(args.out)
     captured = {
         group.folder for group in manifest.groups if args.cuda_graphs and is_agent(group.config["algo"])

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mcwm_agents.registry import ALGORITHMS
-from mcwm_agents.zoo.cli import commands
+from mcwm_agents.zoo.cli import commands, diagnose
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,7 +34,9 @@ def build_parser() -> argparse.ArgumentParser:
         help="go on from the run's last checkpoint, or with a larger -n extend it",
     )
     train.add_argument(
-        "--route", choices=("auto", "direct", "residual", "tuned"), help="force the deployed world model"
+        "--route",
+        choices=("auto", "direct", "residual", "tuned", "calibrated"),
+        help="force the deployed world model",
     )
     train.add_argument("--sim-env", metavar="ID", help="the simulator's id (default: the task's own twin)")
     train.add_argument("--sim-data", type=Path, metavar="LOG", help="logged steps, in place of the simulator")
@@ -43,6 +45,12 @@ def build_parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="ZIP",
         help="for mcwm_plus, another run's pretrained.zip, in place of the simulator",
+    )
+    train.add_argument(
+        "--shared-phases",
+        type=Path,
+        metavar="DIR",
+        help="reuse an equal simulator phase from here, or leave one",
     )
     train.add_argument(
         "--target-data", type=Path, metavar="LOG", help="logged target steps, in place of the initial ones"
@@ -94,6 +102,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--plot", type=Path, metavar="FILE", help="the sweep's plot (default: sweep-SHIFT.png)"
     )
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    diagnose.add_flags(
+        subparsers.add_parser("diagnose", help="find where a simulator is wrong, and by how much")
+    )
 
     study = subparsers.add_parser("study", help="run a matrix of methods, tasks and seeds, or go on with it")
     study.set_defaults(handler=commands.study, parser=study)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from operator import methodcaller
@@ -75,7 +75,7 @@ def _outdated(study: Study) -> list[str]:
 def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
     """Return the notes that a reader needs, but that do not stop the report."""
     used = _used(studies)
-    notes = []
+    notes, phases = [], Counter(record.get("simulator.shared_as") for record in used)
     for count, text in (
         (len(found) - len(used), "belong to no study here, and are left out"),
         (
@@ -85,6 +85,10 @@ def cautions(studies: Sequence[Study], found: Sequence[Record]) -> list[str]:
         (
             sum(bool(record.get("provenance.inexact_resumes")) for record in used),
             "were resumed, and not exactly",
+        ),
+        (
+            sum(count for name, count in phases.items() if name and count > 1),
+            "share their simulator phase with another run of the same seed",
         ),
         (
             sum("extended_from" in record.summary for record in used),

@@ -102,6 +102,10 @@ def print_summary(summary: Mapping[str, Any], folder: Path) -> None:
         "target: {logged}{target_train:,} training, {target_validation:,} validation, {target_test:,} test; "
         "simulator: {simulator:,}"
     ).format(logged=logged, **access)
+    if "calibration" in summary:
+        found = summary["calibration"]["parameters"]
+        lines["steps"] += f", and {access['simulator_fit']:,} for the fit"
+        lines["parameters"] = ", ".join(f"{name} {level:.3g}" for name, level in found.items()) or "none"
     if steps := summary["provenance"].get("inexact_resumes"):
         lines["resumed"] = f"not exactly, at step {', '.join(f'{step:,}' for step in steps)}"
     lines["time"] = f"{summary['timing']['total'] / 60:.1f} minutes in {summary['provenance']['precision']}"

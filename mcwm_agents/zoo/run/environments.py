@@ -1,6 +1,6 @@
 """Opens a run's envs, and notes the user's files that went into them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,6 +24,11 @@ from mcwm_envs.task import Task
 
 def make_target(config: RunConfig, **kwargs: object) -> gym.Env:
     return _wrapped(config, make_env(config.env, **config.env_kwargs | kwargs))
+
+
+def has_left_simulator(hyperparams: Mapping[str, Any]) -> bool:
+    """Whether a `pretrained` file does all that the simulator would."""
+    return bool(hyperparams.get("pretrained") and not hyperparams.get("calibrate"))
 
 
 def _wrapped(config: RunConfig, env: gym.Env) -> gym.Env:
@@ -88,7 +93,11 @@ class RunEnvs:
         if config.sim_env is not None:
             name, kwargs = config.sim_env, config.sim_env_kwargs
         elif config.sim_env_kwargs or is_task_id(config.env):
-            inherited = {name: value for name, value in config.env_kwargs.items() if name != "domain"}
+            inherited = {
+                name: value
+                for name, value in config.env_kwargs.items()
+                if name not in ("domain", "randomize")
+            }
             name, kwargs = config.env, merge(inherited, config.sim_env_kwargs)
         else:
             has_twin = isinstance(self.target.unwrapped, Task) and twins.brings_simulator(
@@ -103,7 +112,7 @@ class RunEnvs:
         given = {name: getattr(config, name) for name in DATA_KEYS if name in constructor_parameters(cls)}
         named = config.sim_env is not None or config.sim_env_kwargs
         if "sim_env" in constructor_parameters(cls) and (
-            named or not (config.sim_data or config.hyperparams.get("pretrained"))
+            named or not (config.sim_data or has_left_simulator(config.hyperparams))
         ):
             given["sim_env"] = self.simulator
         return {name: value for name, value in given.items() if value is not None}

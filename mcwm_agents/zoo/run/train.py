@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -15,7 +15,7 @@ from mcwm_agents.files import write_atomically
 from mcwm_agents.interaction.episodes import evaluate, steps_taken
 from mcwm_agents.interaction.logs import log_measured
 from mcwm_agents.schema import leaves, merge, nested
-from mcwm_agents.zoo.run import console, extension, folders, origin, records
+from mcwm_agents.zoo.run import console, extension, folders, origin, records, shared_phases
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
 from mcwm_agents.zoo.run.config import PLACEMENT, RunConfig, differences, read_run_config
@@ -43,10 +43,12 @@ def train_run(
     trusted: bool = False,
     stop: threading.Event | None = None,
     tracker: Tracker | None = None,
+    phases: Path | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """Returns the run folder and its summary. With `resume`, a run that never began is begun.
 
     Without `run_dir`, the folder is made under `root`. `stop` is for a run that is one thread among others.
+    `phases` is a folder in which runs share their simulator phases.
     """
     with limited_threads(config.num_threads), ExitStack() as opened:
         trainer = build_trainer(config, trusted)
@@ -61,13 +63,13 @@ def train_run(
                 trainer = build_trainer(_with_choices_of(stored, config, config), trusted)
                 opened.callback(trainer.envs.close)
             _require_same_run(stored, trainer.config, run_dir, may_extend)
-            return run_dir, _resume(trainer, run_dir, trusted, stop, tracker)
+            return run_dir, _resume(trainer, run_dir, trusted, stop, tracker, phases)
         with folders.claimed(config, run_dir, root) as folder:
             write_atomically(folder / records.CONFIG, trainer.config.to_yaml())
             origin.write(folder, input_paths(trainer))
             console.print_start(trainer.config, folder, "There was nothing to resume." if resume else None)
             return folder, _finish(
-                trainer, Checkpoints(trainer, folder, describe_run(trainer), stop), tracker
+                trainer, Checkpoints(trainer, folder, describe_run(trainer), stop), tracker, phases
             )
 
 
@@ -95,7 +97,12 @@ def _with_choices_of(stored: RunConfig, asked: RunConfig, config: RunConfig) -> 
 
 
 def _resume(
-    trainer: Trainer, folder: Path, trusted: bool, stop: threading.Event | None, tracker: Tracker | None
+    trainer: Trainer,
+    folder: Path,
+    trusted: bool,
+    stop: threading.Event | None,
+    tracker: Tracker | None,
+    phases: Path | None,
 ) -> dict[str, Any]:
     with folders.locked(folder):
         if read_run_config(folder / records.CONFIG).n_timesteps < trainer.config.n_timesteps:
@@ -112,7 +119,7 @@ def _resume(
             write_atomically(folder / records.CONFIG, dump_yaml(stored | place))
         how = "exactly" if reason is None else f"but not exactly: {reason}"
         console.print_start(trainer.config, folder, f"Resuming from {checkpoints.position}, {how}.")
-        return _finish(trainer, checkpoints, tracker)
+        return _finish(trainer, checkpoints, tracker, phases)
 
 
 def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
@@ -132,8 +139,11 @@ def _find_run(config: RunConfig, asked: RunConfig, root: Path) -> Path | None:
     return found[-1] if found else None
 
 
-def _finish(trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None) -> dict[str, Any]:
+def _finish(
+    trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None, phases: Path | None
+) -> dict[str, Any]:
     folder, config = checkpoints.folder, trainer.config
+    phase = None if phases is None else shared_phases.phase_name(trainer, checkpoints.provenance)
     if tracker is not None:
         tracker.start(config, folder)
     events = Events(folder, after_step=checkpoints.last_logged_step)
@@ -144,7 +154,7 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None)
     try:
         with checkpoints.catching_signals():
             if trainer.is_unfinished():
-                _learn(trainer, checkpoints)
+                _learn(trainer, checkpoints, shared_phases.sharing(trainer, phases, phase))
             trainer.save(folder / records.MODEL)
             trainer.write_extras(folder)
             test = _test(trainer)
@@ -154,6 +164,8 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None)
             if earlier := extension.earlier_summaries(folder, config.n_timesteps):
                 facts["extended_from"] = list(earlier)
                 facts["access"]["target_test"] += earlier[max(earlier)]["access"]["target_test"]
+            if phase is not None:
+                facts["simulator"]["shared_as"] = phase
             del facts["precision"]
             memory = None if checkpoints.shares_process else peak_memory_mb()
             facts |= {"peak_memory_mb": memory, "provenance": checkpoints.provenance}
@@ -172,13 +184,14 @@ def _finish(trainer: Trainer, checkpoints: Checkpoints, tracker: Tracker | None)
     return summary
 
 
-def _learn(trainer: Trainer, checkpoints: Checkpoints) -> None:
+def _learn(trainer: Trainer, checkpoints: Checkpoints, sharing: AbstractContextManager[None]) -> None:
     checkpoints.restore_logs()
     try:
         if trainer.simulator_progress() is not None:
-            trainer.model.pretrain(
-                console.is_interactive(), before_episode=checkpoints.between_simulator_episodes
-            )
+            with sharing:
+                trainer.model.pretrain(
+                    console.is_interactive(), before_episode=checkpoints.between_simulator_episodes
+                )
             trainer.save(checkpoints.folder / records.PRETRAINED)
         trainer.learn(checkpoints, progress_bar=console.is_interactive())
     except Exception as error:

@@ -35,6 +35,8 @@ class _StopSign:
 
 class Cluster:
     trusted = False
+    # Not used, since nodes have no folder in common.
+    phases: Path | None = None
 
     def __init__(self, address: str, workers: int | None = None) -> None:
         try:

@@ -56,6 +56,7 @@ class StudyFile(Section):
     tasks: Annotated[dict[Name, Task], Field(min_length=1)]
     seeds: Annotated[list[Seed], Field(min_length=1)]
     quick: bool = False
+    share_simulator_phases: bool = False
     n_timesteps: Count | None = None
     hyperparams: dict[str, Any] = Field(default_factory=dict)
     reference: list[str] = Field(default_factory=list)

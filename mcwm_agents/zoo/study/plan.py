@@ -8,6 +8,7 @@ from mcwm_agents.schema import merge, parse
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.run.build import build_trainer
 from mcwm_agents.zoo.run.config import RunConfig, as_run, packaged_run
+from mcwm_agents.zoo.run.environments import has_left_simulator
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths
 from mcwm_agents.zoo.run.trainer import usable_inputs
 from mcwm_agents.zoo.study.file import StudyFile, Task
@@ -61,6 +62,6 @@ def _group(study: StudyFile, name: str, task_name: str, trusted: bool) -> Group:
 def _inputs_used(algo: str, task: Task, hyperparams: dict[str, Any]) -> dict[str, Any]:
     """A task may offer a simulator and logged simulator steps, of which each method takes what it can use."""
     usable = usable_inputs(algorithm_class(algo), hyperparams)
-    if hyperparams.get("pretrained") or (task.sim_data is not None and "sim_data" in usable):
+    if has_left_simulator(hyperparams) or (task.sim_data is not None and "sim_data" in usable):
         usable -= {"sim_env", "sim_env_kwargs"}
     return task.model_dump(include={"env", "env_kwargs", "target_data", *usable})

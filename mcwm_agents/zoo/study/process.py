@@ -19,6 +19,8 @@ class Executor(Protocol):
     workers: int
     # Whether a checkpoint may run the code in it.
     trusted: bool
+    # Where cells share their simulator phases.
+    phases: Path | None
 
     def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         """Begin or resume the run that the YAML text `config` describes, and return its exit status.
@@ -32,6 +34,7 @@ class Executor(Protocol):
 
 class Processes:
     trusted = False
+    phases: Path | None = None
 
     def __init__(self, workers: int | None = None, working_folder: Path | None = None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -51,6 +54,7 @@ class Processes:
             conf_file.write_text(config, encoding="utf-8")
             command = [sys.executable, "-P", "-u", "-m", "mcwm_agents.zoo", "train", "--resume"]
             command += ["--conf-file", str(conf_file), f"--run-dir={folder}", *["--trusted"] * self.trusted]
+            command += [f"--shared-phases={self.phases}"] if self.phases else []
             with self._guard:
                 if self._stopped:
                     return STOPPED

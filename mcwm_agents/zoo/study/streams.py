@@ -26,7 +26,7 @@ from mcwm_envs import SUITE
 MAX_WORKERS = 30
 
 
-class Streams(Processes):
+class CudaStreams(Processes):
     """The caller sets the limit of one thread a cell, which a run that ends would otherwise lift."""
 
     def __init__(self, workers: int) -> None:
@@ -46,7 +46,9 @@ class Streams(Processes):
         with log.open("a", encoding="utf-8") as output, console.writing_to(output):
             try:
                 with graphs.own_stream(torch.device(run.device)):
-                    _, summary = train_run(run, folder, resume=True, trusted=self.trusted, stop=self._stop)
+                    _, summary = train_run(
+                        run, folder, resume=True, trusted=self.trusted, stop=self._stop, phases=self.phases
+                    )
                 console.print_summary(summary, folder)
                 return 0
             except Stopped:

@@ -1,0 +1,1 @@
+"""Whether a simulator is wrong, where, and by how much."""
