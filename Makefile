@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test test-slow test-gpu lint
 
 install: $(READY)
 
@@ -17,7 +17,10 @@ demo: $(READY)
 	$(BIN)/python train.py --algo mcwm --env MCWM/WalkerFriction-v5 --quick
 
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 -m slow
 
 test-gpu: $(READY)
 	$(BIN)/pytest --quiet -m gpu

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before NumPy and torch load: the tests run one process a core.
@@ -10,6 +11,12 @@ from hypothesis import settings  # noqa: E402
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk all of torch's objects.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from results import compare
 TASK = "MCWM/WalkerFriction-v5"
 
 
+@pytest.mark.slow
 def test_it_finds_the_one_method_that_an_edit_changes(tmp_path, capsys):
     for package in compare.PACKAGES:
         shutil.copytree(compare.ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__py*"))

@@ -72,6 +72,7 @@ def test_the_tutorial(capsys):
 
 
 # Not imported here: it would replace Gymnasium's `TimeLimit` for every later test.
+@pytest.mark.slow
 @pytest.mark.skipif(importlib.util.find_spec("rl_zoo3") is None, reason="needs RL Zoo")
 def test_rl_zoo_trains_and_plays_our_agent():
     script = [sys.executable, ROOT / "examples/rl_zoo.py"]
@@ -97,7 +98,11 @@ def test_rl_zoo_trains_and_plays_our_agent():
     )
 
 
-@pytest.mark.parametrize("compiler", [{}, {"CC": "false"}], ids=["as it is", "without a compiler"])
+@pytest.mark.parametrize(
+    "compiler",
+    [{}, pytest.param({"CC": "false"}, marks=pytest.mark.slow)],
+    ids=["as it is", "without a compiler"],
+)
 def test_the_wheel_runs_with_its_packaged_configs(compiler, tmp_path):
     source = tmp_path / "source"
     ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "*.so", "build", "runs")

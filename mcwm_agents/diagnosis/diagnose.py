@@ -1,6 +1,7 @@
 """Opens a simulator and a target, each an env or logged steps, and has them examined."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -20,7 +21,7 @@ from mcwm_agents.diagnosis.examination import Examination
 from mcwm_agents.diagnosis.replay import EnvReplay
 from mcwm_agents.diagnosis.result import Diagnosis
 from mcwm_agents.diagnosis.steps import Steps, random_steps
-from mcwm_agents.errors import InputError
+from mcwm_agents.errors import InputError, one_line
 from mcwm_agents.interaction import envs, wrappers
 from mcwm_agents.interaction.envs import EnvSource
 from mcwm_agents.interaction.names import coordinate_names
@@ -56,14 +57,14 @@ def diagnose(
         replay = None if sim_env is None else EnvReplay(sim_env, SIMULATOR_STEPS, streams.seed("simulator"))
         simulated = replay.own if replay else _read(simulator, "simulator", expected).at_most(2 * MAX_STEPS)
         if target_env is not None:
-            real = random_steps(target_env, steps, streams.seed("target"), "target")
+            real = _take(target_env, steps, streams.seed("target"))
         else:
             real = _read(target, "target", expected)
         draw = np.random.default_rng(streams.seed("diagnosis"))
         examination = Examination(
             replay, simulated, real.at_most(MAX_STEPS), _names(expected, simulated, real), draw
         )
-        return examination.diagnosis(len(real), partial(envs.another_instance, simulator))
+        return examination.diagnosis(real, partial(envs.another_instance, simulator))
 
 
 def _is_env(source: Any) -> bool:
@@ -106,6 +107,22 @@ def _expected(
     spaces: Any = envs.observation_space(known[0]), known[0].action_space
     _check_names(names, *map(gym.spaces.flatdim, spaces))
     return Expected(*spaces, names, wrappers.time_limit(known[0]), False, trusted)  # type: ignore[call-arg]
+
+
+def _take(target: gym.Env, count: int, seed: int) -> Steps:
+    """Real steps are costly, so if the target fails, those that it has taken are used."""
+    rows = []
+    try:
+        for row in random_steps(target, count, seed, "target"):
+            rows.append(row)
+    except Exception as error:
+        if len(rows) < MIN_STEPS:
+            raise
+        warnings.warn(
+            f"the target failed after {len(rows):,} steps, which are used: {one_line(repr(error))}",
+            stacklevel=3,
+        )
+    return Steps.of(*zip(*rows, strict=True))
 
 
 def _read(source: Any, role: str, expected: Expected) -> Steps:

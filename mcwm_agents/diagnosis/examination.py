@@ -108,7 +108,7 @@ class Examination:
             if gap.overlap(self._comparisons[False]) < 0.25:
                 yield "The two sides visit different states, so a gap may be missed or overstated."
 
-    def diagnosis(self, target_steps: int, another_instance: Callable[[gym.Env], gym.Env]) -> Diagnosis:
+    def diagnosis(self, every_step: Steps, another_instance: Callable[[gym.Env], gym.Env]) -> Diagnosis:
         fit, physics, replay = self._fit, self._physics, self._replay
         parameters = fit.best if fit and fit.accepted else {}
         coordinates, errors, sizes = {}, {}, self._real.step_size
@@ -131,7 +131,7 @@ class Examination:
             parameters=parameters,
             explained=None if fit is None else fit.explained,
             notes=list(self._notes()),
-            target_steps=target_steps,
+            target_data=every_step.as_log(),
             simulator_steps=(replay.steps if replay else len(self._simulated))
             + (physics.steps if physics else 0),
             errors=errors,

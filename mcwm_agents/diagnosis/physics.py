@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class PhysicsReplay:
         obs, wanted = (
             self.sensors.observe(states[rows], own.obs) for states in (replay.states, replay.next_states)
         )
-        clean = Steps(obs, own.actions, own.reward, wanted, own.number, own.episode)
+        clean = replace(own, obs=obs, next_obs=wanted)
         errors = np.abs(self.errors(clean, {})) / clean.step_size[self.columns]
         if np.quantile(errors.max(axis=1), 0.75) > 0.02:
             raise NotReplayable(

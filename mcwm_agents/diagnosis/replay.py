@@ -88,7 +88,7 @@ class EnvReplay:
             if stepped and isinstance(core, MujocoEnv):
                 controls.append(core.data.ctrl.copy())
 
-        self.own = random_steps(env, count, seed, "simulator", watch)
+        self.own = Steps.of(*zip(*random_steps(env, count, seed, "simulator", watch), strict=True))
         # Before and after each of its own steps, and MuJoCo's controls in it.
         self.states, self.next_states = np.array(states[::2]), np.array(states[1::2])
         self.controls = np.array(controls)

@@ -41,6 +41,7 @@ class Diagnosis:
     :param parameters: the target's levels relative to the simulator's. Empty unless they explain the gap.
     :param explained: the share of the held-out error that the best parameters remove, or None without a fit.
     :param notes: why something is missing or is less sure.
+    :param target_data: the target's steps, as an agent takes them.
     """
 
     coordinates: dict[str, Coordinate]
@@ -48,12 +49,16 @@ class Diagnosis:
     parameters: dict[str, float]
     explained: float | None
     notes: list[str]
-    target_steps: int
+    target_data: dict[str, np.ndarray] = field(repr=False)
     simulator_steps: int
     # For pictures: each coordinate's errors on the target, and those that the parameters leave.
     errors: dict[str, np.ndarray] = field(repr=False)
     calibrated_errors: dict[str, np.ndarray] = field(repr=False)
     _simulator: FittedSimulator | None = field(repr=False)
+
+    @property
+    def target_steps(self) -> int:
+        return len(self.target_data["rewards"])
 
     @property
     def gap(self) -> bool:

@@ -1,6 +1,6 @@
 """Steps in the env's own units, as NumPy arrays that remember the actions before them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,23 +24,33 @@ class Steps:
     actions: np.ndarray
     reward: np.ndarray
     next_obs: np.ndarray
+    terminated: np.ndarray
     # The row's number in the whole log, and that of its episode.
     number: np.ndarray
     episode: np.ndarray
 
     @classmethod
-    def of(cls, obs: Any, action: Any, reward: Any, next_obs: Any) -> Self:
+    def of(cls, obs: Any, action: Any, reward: Any, next_obs: Any, terminated: Any) -> Self:
         """From rows in the order of time. An episode goes on while each row starts where the last ended."""
         obs, action, reward, next_obs = (np.array(part, float) for part in (obs, action, reward, next_obs))
         number = np.arange(len(obs))
         episode = np.append(0, np.cumsum((obs[1:] != next_obs[:-1]).any(axis=1)))
         earlier = number[:, None] - np.arange(MAX_DELAY + 1)
         exists = (earlier >= 0) & (episode[earlier.clip(0)] == episode[:, None])
-        return cls(obs, action[earlier.clip(0)] * exists[..., None], reward, next_obs, number, episode)
+        actions = action[earlier.clip(0)] * exists[..., None]
+        return cls(obs, actions, reward, next_obs, np.array(terminated, bool), number, episode)
 
     @classmethod
     def from_rows(cls, rows: Transitions) -> Self:
-        return cls.of(*(part.cpu().numpy() for part in (rows.obs, rows.action, rows.reward, rows.next_obs)))
+        parts = rows.obs, rows.action, rows.reward, rows.next_obs, rows.terminated
+        return cls.of(*(part.cpu().numpy() for part in parts))
+
+    def as_log(self) -> dict[str, np.ndarray]:
+        """The arrays that `target_data` takes."""
+        names = "observations", "actions", "rewards", "next_observations", "terminals"
+        return dict(
+            zip(names, (self.obs, self.action, self.reward, self.next_obs, self.terminated), strict=True)
+        )
 
     def __len__(self) -> int:
         return len(self.obs)
@@ -83,22 +93,19 @@ class Steps:
 
 def random_steps(
     env: gym.Env, count: int, seed: int, role: str, watch: Callable[[bool], None] = lambda stepped: None
-) -> Steps:
-    """Steps under uniform actions. `watch` is called before each with False, and after it with True."""
+) -> Iterator[tuple[Any, ...]]:
+    """Rows for `Steps.of`, under uniform actions. `watch` gets False before each step, and True after it."""
     space: Any = env.action_space
-    draw, rows, left = np.random.default_rng([seed, 1]), [], 0
+    draw, left = np.random.default_rng([seed, 1]), 0
     for step in range(count):
         if not left:
-            obs, left = (
-                flatten(env.observation_space, env.reset(seed=None if step else seed)[0])[0],
-                EPISODE_STEPS,
-            )
+            obs = flatten(env.observation_space, env.reset(seed=None if step else seed)[0])[0]
+            left = EPISODE_STEPS
         action = draw.uniform(space.low, space.high).astype(space.dtype)
         watch(False)
         after, reward, terminated, truncated, _ = five_values(env.step(action.copy()))
         watch(True)
         next_obs = flatten(env.observation_space, after)[0]
         require_finite(role, step + 1, obs, next_obs, reward)
-        rows.append((obs, action.ravel(), np.asarray(reward, float).item(), next_obs))
+        yield obs, action.ravel(), np.asarray(reward, float).item(), next_obs, terminated
         obs, left = next_obs, 0 if terminated or truncated else left - 1
-    return Steps.of(*zip(*rows, strict=True))

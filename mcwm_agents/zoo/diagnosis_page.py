@@ -1,5 +1,7 @@
 """Writes a diagnosis as a page with pictures, as JSON, and as the calibrated model's XML."""
 
+import io
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +30,15 @@ def require_free(out: Path) -> None:
     taken = [name for name in (PAGE, XML, "errors.png", "steps.png") if (out / name).exists()]
     if taken and not (out / DATA).exists():
         raise InputError(f"{out / taken[0]} is not from an earlier diagnosis: choose another --out")
+
+
+def write_steps(found: Diagnosis, out: Path) -> Path:
+    """Under a new name, since the real steps of an earlier diagnosis must not be lost."""
+    out.mkdir(parents=True, exist_ok=True)
+    path = next(path for n in itertools.count(1) if not (path := out / f"target-{n}.npz").exists())
+    np.savez(file := io.BytesIO(), allow_pickle=False, **found.target_data)
+    write_atomically(path, file.getvalue())
+    return path
 
 
 def write_page(found: Diagnosis, title: str, out: Path) -> None:

@@ -6,6 +6,7 @@ from toys import HORIZON, Slider, slider_simulator, tiny_darc, tiny_mbpo, tiny_m
 
 from mcwm_agents.interaction.episodes import evaluate
 
+SLOW = pytest.mark.slow
 LEARNER = {"initial_steps": 300, "batch_size": 64, "learning_rate": 3e-3, "gamma": 0.8, "tau": 0.05}
 LEARNER |= {"policy_kwargs": {"net_arch": [32, 32]}, "log_every": 1000, "validation": None}
 MODELS = {
@@ -25,10 +26,14 @@ MODELS = {
     [
         (tiny_sac, {}),
         (tiny_mcwm, MODELS | {"route": "residual"}),
-        (tiny_mcwm, MODELS | {"route": "direct"}),
-        (tiny_mcwm, MODELS | {"route": "residual", "residual": MODELS["residual"] | {"backend": "dense"}}),
+        pytest.param(tiny_mcwm, MODELS | {"route": "direct"}, marks=SLOW),
+        pytest.param(
+            tiny_mcwm,
+            MODELS | {"route": "residual", "residual": MODELS["residual"] | {"backend": "dense"}},
+            marks=SLOW,
+        ),
         (tiny_mbpo, {name: MODELS[name] for name in ("ensemble", "refit", "imagination")}),
-        (tiny_mcwm, MODELS | {"precision": "bfloat16"}),
+        pytest.param(tiny_mcwm, MODELS | {"precision": "bfloat16"}, marks=SLOW),
     ],
 )
 def test_reaches_the_known_optimum_of_a_shifted_task(make, settings):

@@ -166,7 +166,7 @@ def kinked(obs, action):
 def rerouter(**settings):
     late = Latecomer()
     config = MCWMPlusConfig(ensemble=SMALL, residual={"epochs": 3}, **settings)
-    world = ReroutedModel(config, {"late": lambda *_: late}, model_spec())
+    world = ReroutedModel(config, {"late": lambda *_: late}, model_spec(), make_replay=None)
     world.fit_simulator(dataset(pushed(), 300), 300)
     world.begin_domain()
     return world, late

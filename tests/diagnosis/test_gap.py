@@ -1,7 +1,8 @@
 import gymnasium as gym
+import numpy as np
 import pytest
 from servos import DRAG, MOTOR, STEP, Servo
-from toys import logged
+from toys import Slider, logged, slider_simulator, tiny_sac
 
 from mcwm_agents import diagnose
 from mcwm_agents.errors import InputError
@@ -103,3 +104,11 @@ def test_bad_input_costs_no_real_step():
         with pytest.raises(InputError, match=message):
             diagnose(simulator, robot, **settings)
     assert not hasattr(robot, "angle")
+
+
+def test_the_steps_before_a_failure_are_used_and_can_train_an_agent():
+    robot = Slider(nan_at=131)
+    with pytest.warns(UserWarning, match="failed after 130 steps"):
+        found = diagnose(slider_simulator, robot)
+    assert found.gap and tiny_sac(target_data=found.target_data).access["target_logged"] == 130
+    np.testing.assert_allclose(found.target_data["rewards"], np.array(robot.history)[:130, 2])

@@ -39,6 +39,7 @@ def test_the_command_finds_a_pair_of_shifts_and_writes_the_model(capsys):
 
     assert main(["diagnose", "--env", HOPPER, "--steps", "100", "--out", "out"]) == 0
     assert "No gap shows" in capsys.readouterr().out and not Path("out/calibrated.xml").exists()
+    assert [len(np.load(f"out/target-{n}.npz")["rewards"]) for n in (1, 2)] == [300, 100]
 
 
 def test_a_delay_is_found_from_a_log_and_the_calibrated_env_survives_a_copy():

@@ -208,7 +208,9 @@ def keys_of(state, path=()):
             yield from keys_of(value, (*path, key))
 
 
-@pytest.mark.parametrize("make", [tiny_darc, tiny_mcwm, tiny_plus])
+@pytest.mark.parametrize(
+    "make", [tiny_darc, *(pytest.param(make, marks=pytest.mark.slow) for make in (tiny_mcwm, tiny_plus))]
+)
 def test_a_renamed_key_is_refused_and_never_leaves_a_part_untrained(make):
     model = make().learn(75)
     file, paths = saved(model), list(keys_of(snapshot(model._components())))

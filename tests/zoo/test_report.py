@@ -268,6 +268,7 @@ def test_what_is_no_reason_to_refuse_is_noted(no_figures):
     assert "differ in precision: bfloat16, float32" in text
 
 
+@pytest.mark.slow
 def test_a_folder_of_runs_made_by_hand(no_figures, capsys):
     for name, algo, more in (
         ("a", "mcwm", []),

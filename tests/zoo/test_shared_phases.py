@@ -15,6 +15,7 @@ def hopper(*kwargs):
     return "--env", HOPPER, "--env-kwargs", *kwargs
 
 
+@pytest.mark.slow
 def test_a_study_trains_one_phase_a_seed_and_its_cells_are_the_runs_that_train_their_own(monkeypatch, capsys):
     monkeypatch.setattr("mcwm_agents.zoo.report.figures.pictures", lambda *args: ())
     study = {

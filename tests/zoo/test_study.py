@@ -160,6 +160,7 @@ def local(tmp_path_factory):
     return folder / "out", printed
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_folder_and_run_each_cell_once(local):
     out, printed = local
     logs = [path.read_text() for path in (out / "logs").iterdir()]
@@ -275,6 +276,7 @@ def nodes(monkeypatch):
         nodes.shutdown()
 
 
+@pytest.mark.slow
 def test_on_ray_with_a_node_killed_the_records_equal_the_local_ones(nodes, local):
     address, raylet = nodes
     command = [*MCWM, "study", study_file(), "--ray", address, "--out", "out"]

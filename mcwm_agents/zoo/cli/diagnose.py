@@ -74,7 +74,11 @@ def diagnose(args: argparse.Namespace) -> None:
         )
     print(json.dumps(found.to_dict(), indent=2) if args.json else found)
     if args.out:
+        steps = None if args.target_data else diagnosis_page.write_steps(found, args.out)
         against = args.sim_data or args.sim_env or "its simulator"
         diagnosis_page.write_page(found, f"{args.target_data or args.env} against {against}", args.out)
         if not args.json:
-            print(f"\nOpen {args.out / diagnosis_page.PAGE}.")
+            print(
+                f"\nOpen {args.out / diagnosis_page.PAGE}."
+                + (f" The target's steps are in {steps}." if steps else "")
+            )
