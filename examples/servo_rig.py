@@ -23,7 +23,7 @@ class ServoRig(Servo):
     """The simulator's task, on the plant."""
 
     # So that nothing opens a second one.
-    metadata = {"single_instance": True}  # noqa: RUF012
+    metadata = {"render_modes": [], "single_instance": True}  # noqa: RUF012
 
     def __init__(self, drop_at: int = 0) -> None:
         command = [sys.executable, str(Path(__file__).with_name("servo_plant.py")), str(drop_at)]
