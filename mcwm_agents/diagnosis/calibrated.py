@@ -1,5 +1,6 @@
 """A simulator with fitted parameters, as an env and as XML."""
 
+import warnings
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,7 +51,9 @@ def as_xml(source: str, family: Family, parameters: Mapping[str, float]) -> str:
     """The file `source`, with the calibrated model's values. A delay is no part of a model."""
     model = family.scaled({name: value for name, value in parameters.items() if name != DELAY})
     try:
-        with without_total_mass_warning():
+        with without_total_mass_warning(), warnings.catch_warnings():
+            # MuJoCo writes this attribute itself, and then warns of it.
+            warnings.filterwarnings("ignore", ".*'meaninertia' is deprecated")
             spec = mujoco.MjSpec.from_file(source)
             for folder in (
                 ("meshdir", "texturedir") if spec.meshes or any(t.file for t in spec.textures) else ()
