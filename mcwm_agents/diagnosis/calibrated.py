@@ -29,7 +29,7 @@ class Calibrated(gym.Wrapper):
 
     def calibrate(self, parameters: Mapping[str, float]) -> None:
         self.parameters = dict(parameters)
-        model = self.family.scaled({name: value for name, value in parameters.items() if name != DELAY})
+        model = self.family.scaled(parameters)
         twins.copy_model(model, self.unwrapped.model)  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -49,7 +49,7 @@ class Calibrated(gym.Wrapper):
 
 def as_xml(source: str, family: Family, parameters: Mapping[str, float]) -> str:
     """The file `source`, with the calibrated model's values. A delay is no part of a model."""
-    model = family.scaled({name: value for name, value in parameters.items() if name != DELAY})
+    model = family.scaled(parameters)
     try:
         with without_total_mass_warning(), warnings.catch_warnings():
             # MuJoCo writes this attribute itself, and then warns of it.

@@ -45,7 +45,9 @@ class Family:
         """The parameters that a name stands for: `mass` is every `mass.` one."""
         return [own for own in self.parts if name in (own, own.partition(".")[0])]
 
-    def scaled(self, factors: Mapping[str, float]) -> mujoco.MjModel:
+    def scaled(self, parameters: Mapping[str, float]) -> mujoco.MjModel:
+        """A delay is no part of a model, so it is left to the caller."""
+        factors = {name: value for name, value in parameters.items() if name != DELAY}
         model = copy(self.model)
         for given, factor in factors.items():
             if not self.members(given):

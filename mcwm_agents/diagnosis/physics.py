@@ -73,7 +73,7 @@ class PhysicsReplay:
 
     def predict(self, steps: Steps, parameters: Mapping[str, float]) -> np.ndarray:
         """[s'; r], with each coordinate outside `columns` as it is in `steps`."""
-        model = self.family.scaled({name: value for name, value in parameters.items() if name != DELAY})
+        model = self.family.scaled(parameters)
         batch = Batch(model, len(steps), nthread=1)
         batch.reset(stage=0)
         fields = batch.bind("qpos"), batch.bind("qvel"), batch.bind("act")
