@@ -34,3 +34,8 @@ mcwm_plus: &plus
   residual: {epochs: 4, refit_epochs: 2}
   imagination: {rows: 50}
 mcwm_sysid: {<<: *plus, calibration: {steps: 200, initial_steps: 50}}
+finetune_sac: {<<: *protocol, initial_steps: 100, sim_steps: 200, sim_random_steps: 100}
+randomized_sac: {<<: *protocol, initial_steps: 0, learning_starts: 170}
+par: {<<: *protocol, sim_ratio: 2, encoder: {hidden: [16], features: 8}}
+vgdf: {<<: *protocol, sim_ratio: 2, refit_every: 50, ensemble: {hidden: [16], first_steps: 20, refit_steps: 5}}
+h2o: {<<: *protocol, sim_ratio: 2, classifier: {hidden: [16]}}

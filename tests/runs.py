@@ -15,9 +15,9 @@ WALKER = "MCWM/WalkerFriction-v5"
 TOY = ["--env", "Toy/Slider-v0", "--sim-env", "Toy/SliderSim-v0"]
 
 
-def tiny(settings=TINY):
+def tiny(settings=TINY, steps=120):
     pairs = [f"{key}:{json.dumps(value)}" for key, value in settings.items()]
-    return ["-n", "120", "--hyperparams", *pairs, "test.episodes:3"]
+    return ["-n", str(steps), "--hyperparams", *pairs, "test.episodes:3"]
 
 
 def summary(folder):
@@ -34,8 +34,17 @@ SETTINGS["mcwm_sysid"] = SETTINGS["mcwm_plus"] | {"calibration": {"steps": 120, 
 SETTINGS["sim_sac"] = TINY_BACKBONE | {"initial_steps": 0}
 
 
-def command(algo, folder, *more, env=("--env", WALKER), **settings):
-    return ["train", "--algo", algo, *env, "--run-dir", str(folder), *more, *tiny(SETTINGS[algo] | settings)]
+def command(algo, folder, *more, env=("--env", WALKER), steps=120, **settings):
+    return [
+        "train",
+        "--algo",
+        algo,
+        *env,
+        "--run-dir",
+        str(folder),
+        *more,
+        *tiny(SETTINGS[algo] | settings, steps),
+    ]
 
 
 def train(*args, **kwargs):

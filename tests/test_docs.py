@@ -12,7 +12,7 @@ from runs import WALKER, at_call, summary, tiny
 from toys import TINY_BACKBONE
 
 from mcwm_agents import EnsembleSAC
-from mcwm_agents.agents.darc.agent import DARCConfig
+from mcwm_agents.agents.darc import DARCConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig

@@ -139,7 +139,7 @@ def test_an_action_space_that_leaves_nothing_to_learn_is_refused(space, message)
         ("mcwm-plus", ALGORITHMS, "mcwm_plus"),
         ("ppo", ALGORITHMS, None),
         ("td3", ALGORITHMS, None),
-        ("finetune_sac", ALGORITHMS, None),
+        ("finetune_ppo", ALGORITHMS, None),
         ("AntBroken-v5", SUITE, "MCWM/AntBroken-v5"),
         ("MCWM/Hopper-v4", ["Hopper-v4", *SUITE], "MCWM/Hopper-v5"),
         ("MCWM/Humanoid-v5", SUITE, None),

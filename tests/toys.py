@@ -101,6 +101,14 @@ _TINY = {
     "MCWMPlus": TINY_PLUS,
     "MBPO": TINY_BACKBONE | _MODELS,
     "DARC": TINY_BACKBONE | {"classifier": {"warm_up": 5}},
+    "FinetuneSAC": TINY_BACKBONE | {"sim_steps": 100, "sim_random_steps": 40, "sim_gradient_steps": 1},
+    "PooledSAC": TINY_BACKBONE | {"gradient_steps": 1},
+    "RandomizedSAC": TINY_BACKBONE | {"initial_steps": 0, "learning_starts": 70},
+    "PAR": TINY_BACKBONE | {"sim_ratio": 1, "encoder": {"hidden": [16], "features": 8, "steps": 20}},
+    "VGDF": TINY_BACKBONE
+    | {"sim_ratio": 1, "refit_every": 20}
+    | {"ensemble": {"hidden": [16], "members": 3, "batch_size": 32, "first_steps": 10, "refit_steps": 3}},
+    "H2O": TINY_BACKBONE | {"sim_ratio": 1, "classifier": {"hidden": [16]}},
 }
 
 
@@ -117,6 +125,8 @@ def maker(cls):
     def make(env=Slider, **settings):
         has_its_own = (isinstance(env, str) and env.startswith("MCWM/")) or "pretrained" in settings
         defaults = tiny_settings(cls.__name__) | {"seed": 0, "device": "cpu"}
+        if "self_randomizing" in cls.config_class.model_fields:
+            defaults["self_randomizing"] = not has_its_own
         return cls(
             "MlpPolicy", env, **merge(defaults | ({} if has_its_own else simulator_for(make)), settings)
         )
@@ -127,7 +137,13 @@ def maker(cls):
 
 # A function that builds a tiny agent, for each class in the registry.
 MAKERS = {name: maker(resolve_name(path)) for name, path in agent_classes().items()}
+tiny_finetune, tiny_pooled, tiny_par = MAKERS["FinetuneSAC"], MAKERS["PooledSAC"], MAKERS["PAR"]
+tiny_vgdf, tiny_h2o = MAKERS["VGDF"], MAKERS["H2O"]
+tiny_randomized = MAKERS["RandomizedSAC"]
 every_agent = pytest.mark.parametrize("make", MAKERS.values())
+every_agent_with_target_steps = pytest.mark.parametrize(
+    "make", [make for make in MAKERS.values() if make is not tiny_randomized]
+)
 tiny_sac, tiny_darc, tiny_mbpo = MAKERS["EnsembleSAC"], MAKERS["DARC"], MAKERS["MBPO"]
 tiny_mcwm, tiny_plus = MAKERS["MCWM"], MAKERS["MCWMPlus"]
 

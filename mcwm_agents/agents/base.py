@@ -25,7 +25,6 @@ from mcwm_agents.data.logs.expected import Expected
 from mcwm_agents.data.logs.sources import DataSource, load_transitions
 from mcwm_agents.data.replay import COLUMNS, Replay
 from mcwm_agents.errors import InputError
-from mcwm_agents.interaction import twins
 from mcwm_agents.interaction.envs import EnvSource, is_recipe, observation_space, open_target, require_spaces
 from mcwm_agents.interaction.rules import Rules
 from mcwm_agents.interaction.simulator import Simulator
@@ -122,7 +121,7 @@ class BaseAgent(OffPolicyAlgorithm):
         self._target = Target(config, eval_env, rules)
         super().__init__(
             chosen,
-            None if env is None else open_target(env),  # type: ignore[arg-type]
+            None if env is None else self._open_env(env),  # type: ignore[arg-type]
             config.learning_rate,
             action_noise=action_noise,
             stats_window_size=stats_window_size,
@@ -147,6 +146,9 @@ class BaseAgent(OffPolicyAlgorithm):
             except BaseException:
                 self.close()
                 raise
+
+    def _open_env(self, source: EnvSource) -> VecEnv:
+        return open_target(source)
 
     def _setup_model(self) -> None:
         """Build the components. `load` calls this too, and then restores those in `_components`."""
@@ -177,11 +179,7 @@ class BaseAgent(OffPolicyAlgorithm):
     def _resolve_auto_settings(self) -> None:
         """Decide those that shape the networks, so that a saved agent keeps them."""
         if self.config.scaling == "auto":
-            self.config.assign({"scaling": self._scales_by_default()})
-
-    def _scales_by_default(self) -> bool:
-        """The paper's methods keep to the paper on its own tasks."""
-        return self.env is None or not twins.is_paper_task(self.env)
+            self.config.assign({"scaling": self.env is None or not self.config.keeps_units_of(self.env)})
 
     def _make_policy(self) -> EnsembleSACPolicy:
         dtype, spaces = (
@@ -359,7 +357,7 @@ class BaseAgent(OffPolicyAlgorithm):
         same_target: bool | None = None,
     ) -> None:
         """Go on in `env`. `eval_env` and `same_target` are as for `load`."""
-        venv = open_target(env)
+        venv = self._open_env(env)
         require_spaces(venv, self.observation_space, self.action_space)
         if force_reset or venv.num_envs != self.n_envs:
             self._last_obs = None

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
+from stable_baselines3.common.vec_env import VecEnv
 
 from mcwm_agents.errors import InputError
+from mcwm_agents.interaction import twins
 from mcwm_agents.interaction.config import ProtocolConfig, RestorationConfig
 from mcwm_agents.nn.precision import Precision
 from mcwm_agents.sac.config import SACConfig
@@ -36,7 +38,7 @@ class AgentConfig(SACConfig, ProtocolConfig):
     :param offline_steps: the rounds of updates in `learn(0)`. By default one a logged row, up to 50,000.
     :param budget: the total steps that schedules span, when `learn` is called in pieces.
     :param precision: of the large matrix products. "auto" is bfloat16 on a CPU that has it, else float32.
-    :param scaling: whether to work in standard units. "auto" does, except for the paper's own runs.
+    :param scaling: whether to work in standard units. "auto" does, except where the method's authors did not.
     :param restoration: when a better actor from an earlier validation is put back at the end, or None.
     """
 
@@ -55,6 +57,19 @@ class AgentConfig(SACConfig, ProtocolConfig):
     def round_steps(self) -> int:
         """The steps that a round of updates stands for."""
         return self.train_freq if isinstance(self.train_freq, int) else 1
+
+    @property
+    def update_factor(self) -> int:
+        """How many times `gradient_steps` a round of updates takes."""
+        return 1
+
+    def keeps_units_of(self, env: VecEnv) -> bool:
+        """Whether `scaling="auto"` leaves this env's units alone. The paper's methods keep to the paper."""
+        return twins.is_paper_task(env)
+
+    def rate_factor(self, share_done: float) -> float:
+        """What the learning rate is multiplied by, so far into the schedules."""
+        return 1.0
 
     @field_validator("gradient_steps")
     @classmethod

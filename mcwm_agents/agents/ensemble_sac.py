@@ -9,13 +9,16 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.utils import configure_logger, update_learning_rate
+from torch.optim import Optimizer
 
 from mcwm_agents.agents import training_loop
 from mcwm_agents.agents.base import BaseAgent
 from mcwm_agents.agents.collector import Collector
 from mcwm_agents.agents.config import AgentConfig
+from mcwm_agents.agents.interleaving import InterleavedConfig, Interleaving
 from mcwm_agents.agents.simulator_phase import PretrainingConfig, SimulatorPhase
+from mcwm_agents.agents.tuned_sac import TunedConfig
 from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.returns import n_step_rows
 from mcwm_agents.data.transitions import Transitions
@@ -55,22 +58,27 @@ class EnsembleSAC(BaseAgent):
         "policy_kwargs.net_arch.*",
         "policy_kwargs.n_critics",
         "policy_kwargs.activation_fn",
+        "policy_kwargs.layer_norm",
         "scaling",
     )
 
     # A simulator phase reads none of these, so runs that differ in them alone can share one.
     _target_settings: ClassVar[tuple[str, ...]] = (
         *("initial_steps", "learning_starts", "gradient_steps", "train_freq", "offline_steps", "budget"),
-        *("validation*", "restoration*", "log_every"),
+        *("validation*", "restoration*", "log_every", "annealing", "zero_shot"),
     )
 
+    # The two ways to learn in a simulator. The config's class decides which an agent has, if any.
     _simulator_phase: SimulatorPhase | None = None
+    _interleaving: Interleaving | None = None
 
     def _setup_model(self) -> None:
         if isinstance(self.config, PretrainingConfig):
             self._simulator_phase = SimulatorPhase(self.config)
+        if isinstance(self.config, InterleavedConfig) and self._simulator is not None:
+            self._interleaving = Interleaving(self.config, self._simulator)
         super()._setup_model()
-        if self._simulator is not None and self._simulator_phase is not None:
+        if self._simulator is not None and (self._simulator_phase or self._interleaving):
             self._simulator.replay = self._make_replay()
         self._collector, self._metrics = Collector(), Metrics()
         self._build_learner()
@@ -82,21 +90,26 @@ class EnsembleSAC(BaseAgent):
     def _components(self) -> dict[str, Any]:
         return super()._components() | {"learner": self._learner, "simulator_phase": self._simulator_phase}
 
-    def _scales_by_default(self) -> bool:
-        """An agent with a simulator phase scales on every task, unless its `pretrained` file did not."""
-        phase = self._simulator_phase
-        return (
-            super()._scales_by_default()
-            if phase is None
-            else phase.pretrained_settings(self).get("scaling", True)
-        )
+    def _resolve_auto_settings(self) -> None:
+        """A `pretrained` file has the first word, since its networks must fit."""
+        config, phase = self.config, self._simulator_phase
+        stored = {} if phase is None else phase.pretrained_settings(self)
+        if config.scaling == "auto" and (phase is not None or isinstance(config, TunedConfig)):
+            config.assign({"scaling": stored.get("scaling", True)})
+        if isinstance(config, TunedConfig) and config.policy_kwargs.layer_norm == "auto":
+            chosen = {"layer_norm": stored.get("policy_kwargs.layer_norm", False)}
+            config.assign({"policy_kwargs": config.policy_kwargs.model_copy(update=chosen)})
+        super()._resolve_auto_settings()
 
     def _check_inputs(self) -> None:
         if self._simulator_phase is not None:
             self._simulator_phase.prepare(self)
+        if self._interleaving is not None:
+            self._interleaving.check(self)
 
     def _spent_settings(self) -> tuple[str, ...]:
-        return () if self._simulator_phase is None else self._simulator_phase.spent_settings()
+        part = self._simulator_phase or self._interleaving
+        return () if part is None else part.spent_settings()
 
     def _settings_changed(self, old: AgentConfig) -> None:
         super()._settings_changed(old)
@@ -149,7 +162,9 @@ class EnsembleSAC(BaseAgent):
             "restored_from": self._validator.restored_from or None,
             "precision": str(self.actor.net.dtype).removeprefix("torch."),
             "timing": dict(self._timer.seconds),
-        } | ({} if self._simulator_phase is None else {"simulator": self._simulator_phase.means()})
+            **({} if self._simulator_phase is None else {"simulator": self._simulator_phase.means()}),
+            **({} if self._validator.zero_shot is None else {"zero_shot": dict(self._validator.zero_shot)}),
+        }
 
     # The hooks that an agent overrides.
 
@@ -172,7 +187,7 @@ class EnsembleSAC(BaseAgent):
 
     def _fits_at(self, online_step: int) -> bool:
         """Whether long work, such as a fit, follows that step."""
-        return False
+        return self._interleaving is not None and online_step >= 1 and not self._interleaving.simulator.steps
 
     def _draw_real(self, batch_size: int) -> Transitions:
         return self._draw(self._replays[0], batch_size, "replay", self._replays[0].at)
@@ -256,6 +271,7 @@ class EnsembleSAC(BaseAgent):
                 total_timesteps, callback = self._setup_learn(
                     steps, callback, reset_num_timesteps, name, progress_bar and steps > 0
                 )
+                training_loop.score_zero_shot(self)
                 if progress.owes_work:
                     training_loop.catch_up(self)
                 callback.on_training_start(locals(), globals())
@@ -297,7 +313,7 @@ class EnsembleSAC(BaseAgent):
         if progress.learns_at(progress.online_step) and has_rows:
             self._fit_units()
             self._validator.restored_from = 0
-            self._run_updates(gradient_steps, batch_size, "updates")
+            self._run_updates(gradient_steps * self.config.update_factor, batch_size, "updates")
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             variance = self._learner.reward_scale.variance.item()
             self.logger.record("train/reward_scale", self.policy.units.reward_size * math.sqrt(variance))
@@ -310,6 +326,13 @@ class EnsembleSAC(BaseAgent):
             for _ in range(count):
                 self._update(self._draw_real(batch_size))
             self._metrics.log(self.logger, self._progress.steps)
+
+    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
+        rate = self.lr_schedule(self._current_progress_remaining)
+        rate *= self.config.rate_factor(self._progress.share_done)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _step_learner(
         self, batch: Transitions, actor_batch: Transitions, critic_group: str = "train"
@@ -385,12 +408,16 @@ class EnsembleSAC(BaseAgent):
         if progress.online_step >= 0 and progress.initial_rows >= LEAST_UNIT_ROWS:
             self._fit_units()
         with naming_step(progress.steps):
+            if self._interleaving is not None and progress.online_step >= 1:
+                self._interleaving.step(self, uniform=not progress.learns_at(progress.online_step))
             self._after_step()
         progress.owes_after_step = False
 
     @property
     def _replays(self) -> list[Replay]:
         """Those that the networks train on. The first is the present domain's, and gives the units."""
+        if self._interleaving is not None:
+            return [self.replay_buffer, self._interleaving.replay]
         replay = self._simulator.replay if self._simulator and self._in_simulator_phase else None
         return [replay or self.replay_buffer]
 

@@ -86,6 +86,15 @@ class Progress:
         return self.online_step / self.horizon
 
     @property
+    def planned_updates(self) -> int:
+        """How many the schedules span."""
+        config = self.config
+        if self.offline_steps and not self.steps:
+            return self.offline_horizon * max(config.gradient_steps, 1) * config.update_factor
+        each_step = config.gradient_steps / config.round_steps if config.gradient_steps > 0 else 1
+        return round(self.horizon * each_step * config.update_factor)
+
+    @property
     def initial_rows(self) -> int:
         return self.logged_rows + self.config.initial_steps
 

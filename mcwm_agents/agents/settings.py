@@ -23,7 +23,7 @@ ASSIGNABLE = {
 # These shape the networks or give them their first values, so `load` cannot change them either.
 BUILT_IN = (
     *("scaling", "calibrate", "policy_kwargs.*", "*hidden", "ensemble.members", "ensemble.*_log_variance"),
-    *("residual.backend", "residual.max_features", "residual.additions.frequencies"),
+    *("encoder.features", "residual.backend", "residual.max_features", "residual.additions.frequencies"),
     "confidence.initial_error_scale",
 )
 # The residual candidate reads these at its first fit alone.

@@ -36,12 +36,14 @@ class PretrainingConfig(AgentConfig):
     :param sim_random_steps: how many of those are uniform random, before the first update.
     :param sim_gradient_steps: updates for each later simulator step.
     :param pretrained: a file saved after `pretrain`, which takes the place of the simulator.
+    :param zero_shot: play a validation round before the first target step, and record it.
     """
 
     sim_steps: Count = 50_000
     sim_random_steps: Count = 5_000
     sim_gradient_steps: Repeats = 2
     pretrained: str | None = None
+    zero_shot: bool = False
 
     @field_validator("pretrained", mode="before")
     @classmethod
@@ -83,6 +85,10 @@ class SimulatorPhase:
         return {} if path is None else dict(leaves(self._read(agent, path).config))
 
     def prepare(self, agent: "EnsembleSAC") -> None:
+        if self.config.zero_shot and not (agent._progress.taken or agent._validator.zero_shot):
+            agent._target.require_validation()
+            if self.config.validation is None or agent._target.validation.env is None:
+                raise InputError("zero_shot plays a validation round: pass eval_env, and keep validation on")
         if self.finished:
             return
         if self.config.pretrained is not None:

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -107,6 +108,25 @@ def catch_up(agent: "EnsembleSAC") -> None:
         agent.dump_logs()
 
 
+def score_zero_shot(agent: "EnsembleSAC") -> None:
+    """Play a validation round with the simulator's policy, if that is asked for and still possible."""
+    validator, progress = agent._validator, agent._progress
+    wanted = agent._simulator_phase is not None and agent._simulator_phase.config.zero_shot
+    if wanted and validator.zero_shot is None and not (progress.taken or progress.offline_steps):
+        validator.zero_shot = _play(agent) | {"target_access": validator.steps}
+        log_measured(agent.logger, "zero_shot", validator.zero_shot)
+        agent.logger.dump(agent.num_timesteps)
+
+
+def _play(agent: "EnsembleSAC") -> dict[str, Any]:
+    target = agent._target
+    assert target.validation.env is not None
+    with naming_step(agent._progress.steps):
+        return agent._validator.play(
+            agent.policy.act, target.validation.env, target.violated, agent._violations.longest, agent._timer
+        )
+
+
 def _validate_if_due(agent: "EnsembleSAC") -> bool:
     validator, target, progress = agent._validator, agent._target, agent._progress
     env, rule, final = (
@@ -121,25 +141,18 @@ def _validate_if_due(agent: "EnsembleSAC") -> bool:
     )
     if not progress.owes_validation:
         return False
-    assert env is not None and target.env is not None
+    assert target.env is not None
     if target.validation.is_shared:
         agent._last_obs = None
     elif target.validation.follow_edits(target.env):
         validator.mark_stale()
-
-    def play() -> dict[str, Any]:
-        with naming_step(progress.steps):
-            return validator.play(
-                agent.policy.act, env, target.violated, agent._violations.longest, agent._timer
-            )
-
     train_steps = agent.access["target_train"] + agent.access.get("target_logged", 0)
     actor = None if rule is None else agent.actor
-    validator.record(play(), progress.online_step, train_steps, agent._violations.total, actor)
+    validator.record(_play(agent), progress.online_step, train_steps, agent._violations.total, actor)
     progress.owes_validation = False
     log_measured(agent.logger, "validation", validator.curve[-1])
     if final and agent.num_timesteps >= agent._total_timesteps:
-        validator.restore(agent.actor, rule, play)
+        validator.restore(agent.actor, rule, partial(_play, agent))
     return True
 
 
@@ -154,6 +167,8 @@ def run_offline(agent: "EnsembleSAC", callback: BaseCallback) -> None:
             # Here a saved agent goes on exactly.
             callback.on_rollout_start()
         agent._current_progress_remaining = 1 - step / progress.offline_horizon
+        if agent._interleaving is not None:
+            agent._interleaving.step(agent, uniform=False)
         agent._offline_step(step)
         progress.offline_steps += 1
-        agent._run_updates(max(config.gradient_steps, 1), config.batch_size, "updates")
+        agent._run_updates(max(config.gradient_steps, 1) * config.update_factor, config.batch_size, "updates")

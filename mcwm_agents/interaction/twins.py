@@ -26,9 +26,14 @@ def is_task(env: VecEnv) -> bool:
     return env.has_attr("preset") and isinstance(env.get_attr("preset")[0], Preset)
 
 
+def is_bare_task(env: VecEnv) -> bool:
+    """Whether it is a task of the suite in its own units."""
+    return is_task(env) and not (wrappers.unknown_wrappers(env) or unwrap_vec_normalize(env))
+
+
 def is_paper_task(env: VecEnv) -> bool:
     """Whether the env is one of the paper's three tasks, unmodified, in either domain."""
-    if not is_task(env) or wrappers.unknown_wrappers(env) or unwrap_vec_normalize(env):
+    if not is_bare_task(env):
         return False
     arguments = env.get_attr("_ezpickle_kwargs")[0]
     spec = _spec(env)
@@ -55,9 +60,9 @@ def brings_simulator(env: VecEnv) -> bool:
     return is_task(env) and obstacle(env, for_simulator=True) is None
 
 
-def twin(task: VecEnv, domain: str) -> gym.Env:
+def twin(task: VecEnv, domain: str, **changes: Any) -> gym.Env:
     """Build the task in `domain`. In the task's own domain, the twin also gets the edits to its model."""
-    env = _rebuilt(task, domain)
+    env = _rebuilt(task, domain, **changes)
     copy_physics(task, env)
     return env
 
@@ -99,7 +104,7 @@ def _spec(task: VecEnv) -> EnvSpec | None:
     return core.spec or (EnvSpec("Twin", wrappers.qualified_name(core)) if in_suite else None)
 
 
-def _rebuilt(task: VecEnv, domain: str) -> gym.Env:
+def _rebuilt(task: VecEnv, domain: str, **changes: Any) -> gym.Env:
     spec = _spec(task)
     assert spec is not None
     # A spec shares its mappings with the caller, who may have changed them since. The task has copies.
@@ -108,7 +113,7 @@ def _rebuilt(task: VecEnv, domain: str) -> gym.Env:
     if domain != task.get_attr("domain")[0]:
         kwargs.pop("randomize", None)
     bare = replace(spec, kwargs=kwargs, additional_wrappers=(), max_episode_steps=wrappers.time_limit(task))
-    return gym.make(bare, render_mode=None, domain=domain)
+    return gym.make(bare, render_mode=None, domain=domain, **changes)
 
 
 def _edits(task: VecEnv, fresh: gym.Env) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The validation curve, and the restoration of an earlier actor from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -37,14 +37,17 @@ class Validator:
 
     state_keys = (
         *("curve", "actors", "steps", "restored_from", "trusted_from"),
-        *("first_step", "round_steps", "paced_from", "cuts_episodes"),
+        *("first_step", "round_steps", "paced_from", "cuts_episodes", "zero_shot"),
     )
+    state_defaults: ClassVar = {"zero_shot": None}
 
     def __init__(self, config: ProtocolConfig) -> None:
         self.config = config
         self.curve: list[dict[str, Any]] = []
         self.actors: dict[int, dict[str, Tensor]] = {}
         self.steps = 0
+        # The round before the first target step. It is kept off the curve, so it is never restored from.
+        self.zero_shot: dict[str, Any] | None = None
         # The online step of the actor that was put back, or 0.
         self.restored_from = 0
         # The points of the curve before this one may no longer hold.
@@ -68,7 +71,7 @@ class Validator:
         self.trusted_from = len(self.curve)
 
     def forget(self, online_step: int) -> None:
-        self.curve, self.actors = [], {}
+        self.curve, self.actors, self.zero_shot = [], {}, None
         self.restored_from = self.trusted_from = 0
         self.first_step = max(online_step, 0)
 

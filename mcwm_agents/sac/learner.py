@@ -87,11 +87,15 @@ class Learner:
         return reward.addcmul(1 - batch.terminated, value, value=self.config.gamma)
 
     def critic_loss(self, batch: Transitions, target: Tensor) -> Tensor:
-        """mean(w·(Q_j − y)²) + λ_ens·mean(Std_j Q_j)."""
+        """mean(w·(Q_j − y)²), and the penalty."""
         q = self.critics(batch.obs, self.actor.bounds.to_unit(batch.action))
-        error = (batch.weight * (q - target).square()).mean()
-        penalty = self.config.learner.critic_spread_penalty
-        return error + penalty * q.std(0).mean() if penalty and len(q) > 1 else error
+        error, penalty = (batch.weight * (q - target).square()).mean(), self.critic_penalty(batch, q)
+        return error if penalty is None else error + penalty
+
+    def critic_penalty(self, batch: Transitions, q: Tensor) -> Tensor | None:
+        """λ_ens·mean(Std_j Q_j), or None where that is 0."""
+        weight = self.config.learner.critic_spread_penalty
+        return weight * q.std(0).mean() if weight and len(q) > 1 else None
 
     def actor_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensor]:
         """mean(α·log π − (mean_j Q − β·Std_j Q)) + λ_bc·MSE(a, stored a), and the policy's entropy."""

@@ -107,13 +107,15 @@ class EnsembleSACPolicy(BasePolicy):
         return self.unscale_action(self.unit_action(obs))
 
     @torch.inference_mode()
-    def unit_action(self, obs: Any, generator: torch.Generator | None = None) -> np.ndarray:
-        """The action in [-1, 1] for one observation in the environment's units."""
+    def unit_action(
+        self, obs: Any, generator: torch.Generator | None = None, actor: Actor | None = None
+    ) -> np.ndarray:
+        """The action in [-1, 1] for one observation in the env's units, by default from the own actor."""
         units, device = self.units, self.actor.bounds.centre.device
         row = units.obs_in(
             torch.as_tensor(flatten(self.observation_space, obs), dtype=units.dtype, device=device)
         )
-        return self.actor.act(row, generator).cpu().numpy().reshape(self.action_space.shape)
+        return (actor or self.actor).act(row, generator).cpu().numpy().reshape(self.action_space.shape)
 
     def uniform_action(self, generator: torch.Generator) -> np.ndarray:
         """A random action in [-1, 1]."""

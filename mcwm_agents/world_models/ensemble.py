@@ -79,6 +79,12 @@ class Gaussians(nn.Module):
         return torch.cat(means, dim=1), torch.cat(variances, dim=1)
 
     @torch.no_grad()
+    def member_means(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's next observations and rewards, with the members on the first axis."""
+        outcome = self.targets.undo(self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))[0])
+        return obs + outcome[..., :-1], outcome[..., -1]
+
+    @torch.no_grad()
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         """The members' mean, or with `generator` a random member for each row plus its Gaussian noise."""
         means, variances = self._gaussians(self.inputs(torch.cat([obs, action], dim=-1)))

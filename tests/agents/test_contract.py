@@ -1,4 +1,4 @@
-"""What every agent in the registry keeps to, and what a user's agent gets for nothing."""
+"""What every agent in the registry keeps to."""
 
 import inspect
 import pydoc
@@ -8,26 +8,15 @@ import torch
 from stable_baselines3 import SAC
 from torch.utils._python_dispatch import TorchDispatchMode
 from toys import (
-    HORIZON,
-    Slider,
     every_agent,
-    maker,
     same,
     saved,
     simulator_for,
-    slider_simulator,
-    tiny_darc,
     tiny_mcwm,
-    tiny_sac,
     whole_state,
 )
 
-from mcwm_agents import EnsembleSAC
 from mcwm_agents.agents import persistence
-from mcwm_agents.agents.simulator_phase import PretrainingConfig
-from mcwm_agents.errors import InputError
-from mcwm_agents.interaction.episodes import evaluate
-from mcwm_agents.interaction.simulator import Simulator
 
 
 @every_agent
@@ -85,12 +74,15 @@ class HostReads(TorchDispatchMode):
 @every_agent
 def test_an_update_reads_no_tensor_and_returns_tensors(make, monkeypatch):
     model = make().learn(80)
-    batch = model._draw_real(16)
+    batch, update, returned = model._draw_real(16), model._learner.update, []
+    monkeypatch.setattr(
+        model._learner, "update", lambda *rows: returned.append(update(*rows)) or returned[-1]
+    )
     monkeypatch.setattr(torch.Tensor, "tolist", None)
     with HostReads() as reads:
         for _ in range(2):
             model._update(batch)
-        metrics = model._learner.update(batch, batch) | model._learner.update(batch, batch)
+    metrics = {name: value for found in returned for name, value in found.items()}
     assert "_fused_adam_" in reads.operations and not reads.found
     assert len(metrics) == 5 and all(isinstance(value, torch.Tensor) for value in metrics.values())
     with HostReads() as control:
@@ -106,8 +98,8 @@ def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
     first = start().learn(85)
     resumed = make.cls.load(saved(first), first.get_env(), "cpu", force_reset=False, **simulator_for(make))
     assert same(whole_state(resumed), whole_state(first))
-    # DARC's simulator starts a new episode, which only a run's checkpoint would keep.
-    if make is not tiny_darc:
+    # An interleaved simulator starts a new episode, which only a run's checkpoint would keep.
+    if first._interleaving is None:
         assert same(
             whole_state(resumed.learn(35, reset_num_timesteps=False)), whole_state(start().learn(120))
         )
@@ -118,34 +110,3 @@ def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
 def test_nothing_that_training_changes_is_outside_the_named_components(make):
     file = persistence.read(make.cls, saved(make().learn(80)), torch.device("cpu"))
     assert (file.user_values, file.user_components, file.left_out) == ({}, {}, [])
-
-
-class FineTuned(EnsembleSAC):
-    config_class = PretrainingConfig
-
-    def __init__(self, *args, sim_env=None, **kwargs):
-        self._simulator = Simulator(sim_env)
-        super().__init__(*args, **kwargs)
-
-
-def test_an_agent_without_a_world_model_learns_in_a_simulator_phase(tmp_path):
-    settings = {"sim_steps": 900, "sim_random_steps": 200, "sim_gradient_steps": 1, "validation": None}
-    settings |= {
-        "learning_rate": 3e-3,
-        "batch_size": 64,
-        "gamma": 0.8,
-        "tau": 0.05,
-        "learner": {"actor_pessimism": 0},
-    }
-    target, make = Slider(), maker(FineTuned)
-    model = make(target, **settings).pretrain()
-    assert (
-        model.access == {"target_train": 0, "target_validation": 0, "simulator": 900} and not target.history
-    )
-    assert evaluate(model.policy.act, slider_simulator(), range(20))["return_mean"] > 0.9 * HORIZON
-
-    model.save(tmp_path / "file")
-    other = make(pretrained=tmp_path / "file", **settings)
-    assert same(other.learn(90).policy.state_dict(), model.learn(90).policy.state_dict())
-    with pytest.raises(InputError, match="has no simulator phase"):
-        tiny_sac().pretrain()

@@ -23,7 +23,7 @@ from toys import (
 )
 
 from mcwm_agents import DARC, MBPO
-from mcwm_agents.agents.darc.classifier import ClassifierConfig, DomainClassifier
+from mcwm_agents.agents.domain_classifier import ClassifierConfig, DomainClassifier
 from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.errors import InputError
 from mcwm_agents.registry import ALGORITHMS
@@ -86,15 +86,15 @@ def test_darcs_correction_is_the_known_log_ratio(noise, shrink):
     for _ in range(1500):
         classifier.train(rows(512, 0.5, 0.5), rows(512, -0.5, -0.5))
     probe = rows(2000, 0, 0)
-    correction = classifier.correction(probe)
+    correction = classifier.log_ratio(probe)
     assert (correction - shrink * probe.next_obs[:, 0]).abs().mean() < 0.08
-    assert torch.equal(correction, classifier.correction(probe))
+    assert torch.equal(correction, classifier.log_ratio(probe))
 
 
 def test_darc_trains_on_simulator_rows_alone_and_corrects_them_after_the_warm_up():
     target, simulator = Slider(), slider_simulator()
     model, batches = tiny_darc(target, sim_env=simulator, scaling=False), []
-    model._classifier.correction = lambda rows: torch.full((len(rows),), 100.0)
+    model._classifier.log_ratio = lambda rows: torch.full((len(rows),), 100.0)
     model._step_learner = lambda batch, _, step=model._step_learner: (
         batches.append(batch),
         step(batch, batch),
@@ -139,22 +139,24 @@ def test_every_method_keeps_the_protocol(algo, capsys):
     # Walker's predicates would reject most rows of so small a model, and skip updates.
     assert train(algo, "r", **({"predicates": False} if algo in ("mcwm", "residual_core") else {})) == 0
     record = summary("r")
-    initial = 0 if algo == "sim_sac" else 60
-    simulator = {"mcwm": 100, "mcwm_plus": 100, "residual_core": 100, "darc": 120, "sim_sac": 120}.get(
-        algo, 0
-    )
+    in_simulator, pretrains = algo in ("sim_sac", "randomized_sac"), algo in ("mcwm_plus", "finetune_sac")
+    initial = 0 if in_simulator else 60
+    simulator = dict.fromkeys(["mcwm", "mcwm_plus", "residual_core", "finetune_sac"], 100)
+    simulator |= dict.fromkeys(["darc", "par", "vgdf", "h2o", "sim_sac", "randomized_sac"], 120)
     assert record["access"] == {
-        "target_train": 0 if algo == "sim_sac" else 120,
+        "target_train": 0 if in_simulator else 120,
         "target_validation": sum(point["length_mean"] for point in record["validation"]),
         "target_test": sum(episode["length"] for episode in record["test"]["episodes"]),
-        "simulator": simulator,
+        "simulator": (simulator | {"pooled_sac": 60 + 2 * 60}).get(algo, 0),
     }
     assert record["validation"][-1]["target_access"] == sum(
         record["access"][name] for name in ("target_train", "target_validation")
     )
     assert [point["online_step"] for point in record["validation"]] == [(120 - initial) // 2, 120 - initial]
-    each_step = 2 if algo in ("mcwm", "mcwm_plus", "residual_core", "mbpo") else 1
-    assert record["updates"] == (120 - initial - 9) * each_step + (61 if algo == "mcwm_plus" else 0)
+    each_step = (
+        2 if pretrains or algo in ("mcwm", "residual_core", "mbpo", "pooled_sac", "randomized_sac") else 1
+    )
+    assert record["updates"] == (111 if algo == "sim_sac" else 51) * each_step + 61 * pretrains
     assert (record["route"] is None) == (algo not in ("mcwm", "mcwm_plus", "residual_core"))
     assert {"rollout/ep_violations_mean", "train/critic_loss", "validation/return_mean"} < set(
         Path("r/metrics.csv").read_text().splitlines()[0].split(",")

@@ -6,12 +6,11 @@ import gymnasium as gym
 import pytest
 from toys import (
     Slider,
-    every_agent,
+    every_agent_with_target_steps,
     saved,
     simulator_for,
     slider_simulator,
     stored,
-    tiny_darc,
     tiny_mcwm,
     tiny_plus,
     tiny_sac,
@@ -38,13 +37,13 @@ RICH, POOR = partial(Paid, 100.0), partial(Paid, 0.0, drift=0.7)
 
 
 @pytest.mark.parametrize("how", ["load", "set_env"])
-@every_agent
+@every_agent_with_target_steps
 def test_a_new_target_has_its_own_rows_curve_and_route(make, how):
     model = make(RICH, restoration={}).learn(100)
     before = model.access
     with pytest.warns(UserWarning, match="differs in its Paid.bonus"):
         if how == "load":
-            simulator = simulator_for(make) if make is tiny_darc else {}
+            simulator = simulator_for(make) if model._interleaving else {}
             model = type(model).load(saved(model), POOR, **simulator)
         else:
             model.set_env(POOR)

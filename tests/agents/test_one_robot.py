@@ -2,7 +2,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from runs import SETTINGS, summary, train
-from toys import HORIZON, Slider, every_agent, same, stored, tiny_plus, tiny_sac
+from toys import (
+    HORIZON,
+    Slider,
+    every_agent_with_target_steps,
+    same,
+    stored,
+    tiny_plus,
+    tiny_sac,
+)
 
 from mcwm_agents.errors import InputError
 from mcwm_agents.sac.learner import Learner
@@ -83,7 +91,7 @@ def are_steps_of(robot, rows):
     return (distances.min(axis=1) < 1e-5).all() and (np.diff(distances.argmin(axis=1)) > 0).all()
 
 
-@every_agent
+@every_agent_with_target_steps
 def test_validation_on_the_training_env_waits_for_an_episodes_end_and_spans_no_row(make):
     robot = Robot()
     model = make(robot, eval_env=robot, validation={"checkpoints": 4}).learn(150)
@@ -92,7 +100,7 @@ def test_validation_on_the_training_env_waits_for_an_episodes_end_and_spans_no_r
     assert are_steps_of(robot, rows_of(model))
 
 
-@every_agent
+@every_agent_with_target_steps
 def test_by_episode_nothing_slow_happens_while_the_robot_moves_and_no_update_is_lost(make, work_while_moving):
     robot = Robot()
     model = make(robot, eval_env=robot, train_freq=EPISODE).learn(120)

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toys import (
     Slider,
     every_agent,
+    every_agent_with_target_steps,
     same,
     saved,
     simulator_for,
@@ -68,7 +69,7 @@ def test_equations_use_the_envs_own_names():
     assert "delta_position = " in by_keys.learn(61).equations()
 
 
-@every_agent
+@every_agent_with_target_steps
 def test_several_envs_keep_the_updates_a_step_and_every_row(make):
     envs = make_vec_env(Slider, 3)
     model = make(envs, eval_env=Slider).learn(120)

@@ -11,7 +11,7 @@ from minari.data_collector import EpisodeBuffer
 from runs import TOY, summary, train
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
-from toys import Slider, every_agent, stored, tiny_mcwm, tiny_plus, tiny_sac
+from toys import Slider, every_agent_with_target_steps, stored, tiny_mcwm, tiny_plus, tiny_sac
 
 from mcwm_agents import RoutedWorldModel
 from mcwm_agents.data.logs.expected import Expected
@@ -210,7 +210,7 @@ def test_a_run_adapts_from_another_runs_folder_alone(algo):
     assert record["updates"] == 20
 
 
-@every_agent
+@every_agent_with_target_steps
 def test_learning_from_logs_alone_never_touches_the_env(make):
     env = falling()
     model = make(env, target_data=LOG, offline_steps=25).learn(0)

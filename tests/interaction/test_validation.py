@@ -1,5 +1,5 @@
 import pytest
-from toys import HORIZON, Slider, every_agent, same, tiny_mcwm, tiny_sac
+from toys import HORIZON, Slider, every_agent_with_target_steps, same, tiny_mcwm, tiny_sac
 
 from mcwm_agents.interaction import episodes, validation
 from mcwm_agents.interaction.config import RestorationConfig
@@ -68,7 +68,7 @@ def test_validation_runs_apart_from_training_and_every_step_is_counted():
     assert [point["target_access"] for point in curve] == [60 + 55 * k for k in range(1, 9)]
 
 
-@every_agent
+@every_agent_with_target_steps
 def test_training_violations_are_counted_in_the_target_alone(make):
     target = Slider()
     model = make(target, eval_env=Slider()).learn(100)

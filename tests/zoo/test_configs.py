@@ -39,12 +39,14 @@ def test_mcwm_sysid_keeps_to_its_scarce_budget():
     assert 1_000 * agent.validation["episodes"] * agent.validation["checkpoints"] == 2_000
 
 
-@pytest.mark.parametrize("algo", [algo for algo in ALGORITHMS if algo != "mcwm_sysid"])
+@pytest.mark.parametrize("algo", sorted(ALGORITHMS.keys() - {"mcwm_sysid", "randomized_sac", "h2o"}))
 def test_every_method_has_the_papers_budget_and_a_quick_one_that_learns(algo):
     full, quick = (build_agent(resolve("--algo", algo, "--env", ANT, *flag))[1] for flag in ([], ["--quick"]))
     assert (full.n_timesteps, full.test.seeds) == (50_000, range(20_000, 20_020))
-    assert full.hyperparams["initial_steps"] == {"sim_sac": 0, "mcwm_plus": 1_000}.get(algo, 10_000)
-    assert full.hyperparams["learning_starts"] == (0 if algo == "mcwm_plus" else 2_000)
+    starts = dict.fromkeys(["mcwm_plus", "finetune_sac", "pooled_sac"], (1_000, 0))
+    starts |= {"par": (500, 0), "vgdf": (500, 0), "sim_sac": (0, 2_000)}
+    own = full.hyperparams["initial_steps"], full.hyperparams["learning_starts"]
+    assert own == starts.get(algo, (10_000, 2_000))
     assert (full.hyperparams.get("sim_steps") or 0) <= 50_000
     assert (
         quick.hyperparams["initial_steps"] + quick.hyperparams["learning_starts"] + 1_000 < quick.n_timesteps

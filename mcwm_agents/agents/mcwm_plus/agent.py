@@ -5,9 +5,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
-from torch.optim import Optimizer
 
 from mcwm_agents.agents.config import AgentConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSAC
@@ -49,7 +47,6 @@ class MCWMPlus(EnsembleSAC):
     )
     _pretrained_settings = (
         *EnsembleSAC._pretrained_settings,
-        "policy_kwargs.layer_norm",
         "ensemble.members",
         "ensemble.hidden",
         "termination_head.hidden",
@@ -57,7 +54,7 @@ class MCWMPlus(EnsembleSAC):
 
     _target_settings = (
         *EnsembleSAC._target_settings,
-        *("annealing", "violation_budget", "violation_cost.*", "route", "rerouting*", "residual.*"),
+        *("violation_budget", "violation_cost.*", "route", "rerouting*", "residual.*"),
         *("guard*", "calibrate", "calibration.*"),
     )
 
@@ -87,14 +84,6 @@ class MCWMPlus(EnsembleSAC):
         self._slow_reward = SlowReward(self.config.slow_reward, self._sizes[1], self.device)
         self._guard = Guard(self._world.sim_model, self._streams)
         self._cost = AdaptiveCost(self.config.violation_budget, self.config.violation_cost)
-
-    def _resolve_auto_settings(self) -> None:
-        super()._resolve_auto_settings()
-        if self.config.policy_kwargs.layer_norm == "auto":
-            chosen = self._simulator_phase.pretrained_settings(self).get("policy_kwargs.layer_norm", False)
-            self.config.assign(
-                {"policy_kwargs": self.config.policy_kwargs.model_copy(update={"layer_norm": chosen})}
-            )
 
     def _components(self) -> dict[str, Any]:
         return super()._components() | {
@@ -203,14 +192,6 @@ class MCWMPlus(EnsembleSAC):
         )
         self._learner.cost.fill_(0.0 if self._in_simulator_phase else self._cost.value)
         self._step_learner(batch, batch)
-
-    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer) -> None:
-        """The rate falls over the online target steps, so that the last policy is a settled one."""
-        progress = min(max(self._progress.share_done, 0), 1)
-        rate = self.lr_schedule(self._current_progress_remaining) * (1 - self.config.annealing * progress)
-        self.logger.record("train/learning_rate", rate)
-        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            update_learning_rate(optimizer, rate)
 
     def _update_statistics(self, unscaled: Transitions) -> None:
         """Do nothing at each step, since `_rows_to_fit` updates the statistics at each refit."""

@@ -1,6 +1,5 @@
 """The settings of MCWMPlus. Each default is the same on every task."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,19 +9,13 @@ from mcwm_agents.agents.mcwm_plus.guard import GuardConfig
 from mcwm_agents.agents.mcwm_plus.slow_reward import SlowRewardConfig
 from mcwm_agents.agents.mcwm_plus.violation_budget import AdaptiveCostConfig
 from mcwm_agents.agents.simulator_phase import PretrainingConfig
-from mcwm_agents.interaction.config import RestorationConfig
-from mcwm_agents.sac.config import CriticCount, LearnerConfig, NetArch, PolicyConfig
+from mcwm_agents.agents.tuned_sac import TunedConfig
 from mcwm_agents.schema import (
     Count,
     Fraction,
     Integer,
-    Layers,
-    Natural,
     NonNegative,
-    Positive,
-    Rate,
     Real,
-    Repeats,
     Rows,
     Section,
 )
@@ -31,27 +24,6 @@ from mcwm_agents.world_models.residual.config import ResidualConfig
 from mcwm_agents.world_models.splits import RefitConfig
 from mcwm_agents.world_models.stepped import SteppedEnsembleConfig
 from mcwm_agents.world_models.termination import TerminationHeadConfig
-
-
-class PlusNetArch(NetArch):
-    pi: Layers = (256, 256)
-    qf: Layers = (256, 256)
-
-
-class PlusPolicyConfig(PolicyConfig):
-    net_arch: PlusNetArch = PlusNetArch()
-    n_critics: CriticCount = 2
-    critic_init: Literal["fan_in", "fan_out"] = "fan_in"
-    actor_head_bound: Positive | None = None
-    layer_norm: bool | Literal["auto"] = "auto"
-
-
-class PlusLearnerConfig(LearnerConfig):
-    ent_coef_delay: Count = 2
-    critic_spread_penalty: NonNegative = 0.0
-    actor_pessimism: NonNegative = 0.0
-    cloning_weight: NonNegative = 0.0
-    min_ent_coef: Positive = 1e-4
 
 
 class PlusRefitConfig(RefitConfig):
@@ -78,9 +50,8 @@ class PlusImaginationConfig(Section):
     share: Fraction = 0.5
 
 
-class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
+class MCWMPlusConfig(TunedConfig, RoutingConfig, PretrainingConfig):
     """
-    :param annealing: the share of the learning rate that is gone by the last target step.
     :param termination: "auto" ends an imagined step by the task's rule, or without one by a learned head.
     :param violation_budget: the violations allowed in a training episode, or None for no cost on them.
     :param violation_cost: the start, the bounds and the speed of the cost that enforces that budget.
@@ -95,15 +66,6 @@ class MCWMPlusConfig(RoutingConfig, PretrainingConfig):
     :param slow_reward: when a reward with a slow, unobserved part is trained on by its change, or None.
     """
 
-    initial_steps: Natural = 1_000
-    learning_starts: Natural = 0
-    learning_rate: Positive | Callable[[float], float] = 1e-3
-    annealing: Fraction = 0.95
-    tau: Rate = 0.02
-    gradient_steps: Repeats = 2
-    policy_kwargs: PlusPolicyConfig = PlusPolicyConfig()
-    learner: PlusLearnerConfig = PlusLearnerConfig()
-    restoration: RestorationConfig | None = RestorationConfig()
     termination: Literal["auto", "learned", "rule"] = "auto"
     violation_budget: NonNegative | None = 0.5
     violation_cost: AdaptiveCostConfig = AdaptiveCostConfig()

@@ -121,12 +121,18 @@ class AgentTrainer(Trainer):
             else None
         )
 
+    def is_in_simulator_episode(self) -> bool:
+        progress = self.model._progress
+        return self.model._interleaving is not None and progress.offline_steps > 0 and self.is_unfinished()
+
     def episode_state(self) -> dict[str, Any] | None:
         model = self.model
         target, replay = model._target.episode_state(model._last_obs), model.replay_buffer
         if model._pauses_between_episodes and model._last_obs is None and replay.dones[replay.pos - 1, 0]:
             # The next episode has a seed of its own, which is all that a task of the suite depends on.
             target = {"env": None} if episode_state.is_known(self.envs.target) else None
+        if not model._progress.taken:
+            target = {"env": None}
         simulator = model._simulator.episode_state() if model._simulator else {}
         return None if target is None or simulator is None else target | simulator
 

@@ -161,7 +161,8 @@ class Checkpoints(BaseCallback):
         self.provenance, changed = continued(first | state["provenance"], self.provenance)
         reason = f"{' and '.join(changed)} changed" if changed else None
         # At the first step there is no episode to lose, and after the last none is needed.
-        in_episode = self.saved_step and self.saved_step < self.trainer.config.n_timesteps
+        in_target = self.saved_step and self.saved_step < self.trainer.config.n_timesteps
+        in_episode = in_target or self.trainer.is_in_simulator_episode()
         if in_episode and not (state["episode"] and self.trainer.resume_episode(state["episode"])):
             reason = reason or "the episode in progress cannot be put back, so a new one starts"
         if reason is not None:

@@ -190,6 +190,11 @@ def differences(stored: RunConfig, wanted: RunConfig) -> list[str]:
     ]
 
 
+def takes_target_steps(config: Mapping[str, Any]) -> bool:
+    """Whether a run's `n_timesteps` are training steps in the target, and more than none."""
+    return bool(config["n_timesteps"]) and not config["hyperparams"].get("env_is_simulator")
+
+
 def read_run_config(path: Path) -> RunConfig:
     return parse(RunConfig, _migrated(read_yaml(path), str(path)))
 

@@ -77,6 +77,10 @@ class Trainer(ABC):
         """The steps taken of a simulator phase, and its length, until that phase is over."""
         return None
 
+    def is_in_simulator_episode(self) -> bool:
+        """Whether it steps a simulator as it learns from logs, and has yet to finish."""
+        return False
+
     def episode_state(self) -> dict[str, Any] | None:
         """What an exact resume needs besides the model, or None if there can be none."""
         return None
@@ -88,6 +92,11 @@ class Trainer(ABC):
 
 def check_protocol(config: RunConfig, protocol: ProtocolConfig, offline: bool = False) -> None:
     steps, least = config.n_timesteps, protocol.initial_steps + max(protocol.learning_starts, 1)
+    if not steps and not offline:
+        raise InputError(
+            f"{config.algo} has no target rows to learn from: pass logged ones with --target-data, "
+            "or take target steps with -n"
+        )
     if steps < least and not offline:
         raise InputError(
             f"{steps:,} steps end before the first update, at step {least:,}: "

@@ -7,7 +7,7 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.schema import merge, parse
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.run.build import build_trainer
-from mcwm_agents.zoo.run.config import RunConfig, as_run, packaged_run
+from mcwm_agents.zoo.run.config import RunConfig, as_run, packaged_run, takes_target_steps
 from mcwm_agents.zoo.run.environments import has_left_simulator
 from mcwm_agents.zoo.run.provenance import describe_run, input_paths
 from mcwm_agents.zoo.run.trainer import usable_inputs
@@ -27,10 +27,13 @@ def plan(study: StudyFile, trusted: bool = False) -> Manifest:
                 raise InputError(
                     f"{name} on {task_name} has the same settings as {twin.method} on {twin.task}"
                 )
-    for key in ("n_timesteps", "test"):
-        first, *others = groups.values()
-        if other := next((group for group in others if group.config[key] != first.config[key]), None):
-            raise InputError(f"{first.method} and {other.method} differ in {key}, so they cannot be compared")
+    # A method that takes no training step in the target fits within any budget.
+    spenders = [group for group in groups.values() if takes_target_steps(group.config)]
+    for key, compared in (("n_timesteps", spenders), ("test", list(groups.values()))):
+        if other := next((group for group in compared if group.config[key] != compared[0].config[key]), None):
+            raise InputError(
+                f"{compared[0].method} and {other.method} differ in {key}, so they cannot be compared"
+            )
     return Manifest(
         name=study.name,
         title=study.title or study.name,

@@ -1,4 +1,4 @@
-"""DARC's two classifiers, whose difference estimates log p_target(s'|s,a) − log p_simulator(s'|s,a)."""
+"""Two classifiers, whose difference estimates log p_target(s'|s,a) − log p_simulator(s'|s,a)."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.nn.mlp import MLP
 from mcwm_agents.nn.normalisers import RunningStandardiser
 from mcwm_agents.nn.optimiser import Adam
-from mcwm_agents.schema import Layers, Natural, NonNegative, Positive, Section
+from mcwm_agents.schema import Layers, NonNegative, Positive, Section
 from mcwm_agents.streams import noise_like
 
 
@@ -16,7 +16,6 @@ class ClassifierConfig(Section):
     hidden: Layers = (32,)
     noise: NonNegative = 1.0
     learning_rate: Positive = 3e-4
-    warm_up: Natural = 4_000
 
 
 class DomainClassifier:
@@ -66,8 +65,8 @@ class DomainClassifier:
         return loss.detach()
 
     @torch.no_grad()
-    def correction(self, rows: Transitions) -> Tensor:
-        """Return Δr, the difference of the two logits. That equals the second network's output."""
+    def log_ratio(self, rows: Transitions) -> Tensor:
+        """Return the difference of the two logits. That equals the second network's output."""
         return self.step_net(self._steps(rows))[0, :, 0]
 
 

@@ -1,1 +1,0 @@
-"""DARC and its domain classifiers."""
