@@ -2,6 +2,8 @@
 
 import gymnasium as gym
 
+from mcwm_envs import odrl
+
 __all__: list[str] = []
 
 # The paper's tasks, and the bodies that take any shift and constraint.
@@ -17,6 +19,7 @@ BODIES = {
     "MCWM/Ant-v5": "mcwm_envs.ant:Ant",
 }
 SUITE = TASKS | BODIES
+ALL_IDS = SUITE | {env_id: f"mcwm_envs.odrl:{odrl.class_name(env_id)}" for env_id in odrl.TASKS}
 
-for _id, _entry_point in SUITE.items():
+for _id, _entry_point in ALL_IDS.items():
     gym.register(_id, entry_point=_entry_point, max_episode_steps=1000)

@@ -9,10 +9,11 @@ import numpy as np
 
 from mcwm_envs.arguments import choice, mapping
 from mcwm_envs.physics import apply_shift
-from mcwm_envs.shifts import SHIFTS, Shift
+from mcwm_envs.shifts import GEOMETRY, SHIFTS, Shift
 
 FIXED = {
-    "limb_size": "that would build a new model at each reset",
+    **dict.fromkeys(GEOMETRY, "that would build a new model at each reset"),
+    "total_mass": "give mass a range",
     "broken": "give actuator_strength a range from 0",
 }
 # All that a shift changes in place.

@@ -11,7 +11,7 @@ from pathlib import Path
 import matplotlib
 
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo.report import build, figures, statistics, tables
+from mcwm_agents.zoo.report import build, curves, figures, statistics, tables
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
 from results import paper
@@ -59,7 +59,7 @@ def _front(main: Study, curves: Image | None) -> Iterator[str]:
 
 def _curves(main: Study) -> Image | None:
     with matplotlib.rc_context(figures.STYLE):
-        picture = next((p for p in figures.pictures(main, []) if p.key == "curves"), None)
+        picture = next((p for p in curves.pictures(main) if p.key == "curves"), None)
         return None if picture is None else build.drawn(picture, picture.key)[0]
 
 

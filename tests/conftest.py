@@ -41,3 +41,9 @@ def graph_device(request, monkeypatch):
         monkeypatch.setitem(graphs.GRAPHS, "cpu", RecordedGraph)
         monkeypatch.setattr(kernel, "library", None)
     return request.param
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    for module in ("curves", "figures", "score_figures"):
+        monkeypatch.setattr(f"mcwm_agents.zoo.report.{module}.pictures", lambda *args: ())

@@ -235,7 +235,7 @@ def another_instance(source: Any, simulator: gym.Env) -> gym.Env:
 
 
 def is_task_id(env_id: str) -> bool:
-    return env_id.rpartition(":")[2] in mcwm_envs.SUITE
+    return env_id.rpartition(":")[2] in mcwm_envs.ALL_IDS
 
 
 def missing_simulator(agent: str, target: VecEnv | None, alternative: str = "") -> InputError:

@@ -28,6 +28,10 @@ LEVELS = {
     "broken": ([], ["A"], "B"),
     "joint_range": (1, 0.2, {"A": 0.2}),
     "limb_size": (1, 0.8, {"A": 1.3}),
+    "limb_length": (1, 0.8, {"A": 1.3}),
+    "limb_thickness": (1, 0.8, {"A": 1.3}),
+    "limb_vector": ({}, {"A": [0.1, 0, -0.3]}, {"B": [-0.1, 0, -0.2]}),
+    "total_mass": (1, 0.5, 1.5),
     "action_delay": (0, 1, 2),
     "observation_noise": (0, 0.01, 0.1),
 }

@@ -1,6 +1,5 @@
 """The report, on made-up records whose answers are known."""
 
-import csv
 import html
 import itertools
 import json
@@ -13,39 +12,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from reports import METHODS, OUT, make, report, table
 from runs import train
 
 from benchmarks import verdicts
 from benchmarks.made_up import facts, manifest, write
 from mcwm_agents.zoo.cli import main
-from mcwm_agents.zoo.report import figures, statistics
+from mcwm_agents.zoo.report import curves, figures, statistics
 from mcwm_agents.zoo.report.collect import find_records, find_studies
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
-OUT = Path("out")
-METHODS = {"ours": {}, "theirs": {"gamma": 0.9}}
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(figures, "pictures", lambda *args: ())
-
-
-def make(
-    outcome=lambda cell: facts(100.0 + cell.seed), methods=METHODS, tasks=("A",), seeds=(0, 1, 2), **fields
-):
-    study = manifest(methods, tasks, seeds, **fields)
-    write(OUT, study, outcome)
-    return {(cell.group.method, cell.seed): OUT / cell.folder for cell in study.cells()}
-
-
-def table(name):
-    return list(csv.DictReader((OUT / f"report/tables/made-up-{name}.csv").read_text().splitlines()))
-
-
-def report():
-    assert main(["report", str(OUT)]) == 0
-    return (OUT / "report/report.md").read_text()
 
 
 def test_means_sample_sds_and_missing_cells(no_figures):
@@ -314,7 +290,7 @@ def test_names_stay_plain_text_in_every_format():
         cells = {html.unescape(cell) for cell in re.findall(r"<td[^>]*>([^<]*)</td>", text)}
         assert set(NASTY) <= cells and "<script" not in text
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^#][^"]*)"', page))
-    assert page.count("<img") == len(list(OUT.glob("report/figures/*.pdf"))) == 4
+    assert page.count("<img") == len(list(OUT.glob("report/figures/*.pdf"))) == 5
     assert [row["method"] for row in table("results")] == [*NASTY[:2], f"'{NASTY[2]}", NASTY[3]]
     latex = (OUT / "report/tables/made-up-results.tex").read_text()
     escaped = r"\_a\_ \$\textbackslash{}frac\{\$ \& 5\% \#1 \textasciitilde{}\textasciicircum{}\textbar{}"
@@ -326,11 +302,12 @@ def test_the_figures_draw_the_records():
         lambda cell: facts(80.0 * (cell.seed + 1), float(cell.seed)), {"_ours": {}, "theirs": {"gamma": 0.9}}
     )
     (study,) = find_studies(OUT, find_records(OUT))
-    drawn = {picture.key: picture.figure for picture in figures.pictures(study, statistics.contrasts(study))}
+    pictures = *curves.pictures(study), *figures.pictures(study, statistics.contrasts(study))
+    drawn = {picture.key: picture.figure for picture in pictures}
     axes = drawn["curves"].axes[0]
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [(10_000 * (k + 1), 20 * k) for k in range(1, 9)])
     assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(160 + 80)
-    assert [text.get_text() for text in drawn["curves"].legends[0].get_texts()] == ["_ours", "theirs"]
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["_ours", "theirs"]
     assert drawn["tradeoff"].axes[0].lines[1].get_xydata().tolist() == [[1, 160]]
     assert drawn["risks"].axes[0].lines[0].get_xydata().tolist() == [[0.1, 0.2]]
 

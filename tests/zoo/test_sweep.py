@@ -16,6 +16,7 @@ from mcwm_agents import MCWM
 from mcwm_agents.interaction.episodes import evaluate
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.cli import main
+from mcwm_envs import odrl
 from mcwm_envs.shifts import SHIFTS
 
 HOPPER = "MCWM/Hopper-v5"
@@ -48,7 +49,16 @@ def test_a_shifted_body_brings_its_unshifted_twin(run):
 def test_list_names_everything(capsys):
     assert main(["list"]) == 0
     firsts = {line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")}
-    assert firsts == {*mcwm_envs.SUITE, *SHIFTS, *ALGORITHMS, "height", "speed", "wall"}
+    assert firsts == {
+        *mcwm_envs.SUITE,
+        *SHIFTS,
+        *ALGORITHMS,
+        "height",
+        "speed",
+        "wall",
+        "every",
+        *odrl.BODIES,
+    }
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,14 @@ from pkgutil import resolve_name
 import mcwm_envs
 from mcwm_agents.registry import ALGORITHMS
 from mcwm_agents.zoo.run.config import packaged_summary
+from mcwm_envs import odrl
 from mcwm_envs.constraints import CONSTRAINTS
 from mcwm_envs.shifts import SHIFTS
+
+
+def _odrl_parts(body: odrl.Body) -> str:
+    parts = [*(f"kinematic-{part}" for part in body.kinematic), *(f"morph-{part}" for part in body.morph)]
+    return f"{', '.join(parts)}, each {' or '.join(odrl.LEVELS)}"
 
 
 def catalogue() -> str:
@@ -18,6 +24,10 @@ def catalogue() -> str:
         },
         "Bodies (--env), with their joints. A limb has its joint's name, or is the torso": {
             body: ", ".join(resolve_name(path).action_names) for body, path in mcwm_envs.BODIES.items()
+        },
+        "ODRL's tasks (--env MCWM/ODRL-Hopper-gravity-0.5-v5, MCWM/ODRL-Hopper-morph-foot-hard-v5)": {
+            "every body": f"friction and gravity, each at {', '.join(map(str, odrl.FACTORS))}",
+            **{name: _odrl_parts(body) for name, body in odrl.BODIES.items()},
         },
         "Shifts (--env-kwargs shift.mass:1.5 shift.joint_range.foot:0.5)": {
             name: kind.meaning for name, kind in SHIFTS.items()

@@ -178,7 +178,7 @@ def study(args: argparse.Namespace) -> int:
 def report(args: argparse.Namespace) -> None:
     from mcwm_agents.zoo.report.build import write_report
 
-    report = write_report(args.folder, args.out, args.study)
+    report = write_report(args.folder, args.out, args.study, args.goal)
     for chapter in report.chapters:
         print(f"{chapter.title}: {chapter.text}")
     print(*report.notes, f"Open {report.page}. Markdown, LaTeX, CSV and the figures are beside it.", sep="\n")

@@ -143,6 +143,9 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("folder", type=Path, metavar="DIR", help="a study's folder, or any folder of runs")
     report.add_argument("--out", type=Path, metavar="DIR", help="default: DIR/report")
     report.add_argument("--study", nargs="+", default=[], metavar="NAME", help="default: all in the folder")
+    report.add_argument(
+        "--goal", nargs="+", default=[], metavar="[TASK=]RETURN", help="count the target steps to this return"
+    )
 
     listing = subparsers.add_parser("list", help="show the tasks, shifts, constraints and algorithms")
     listing.set_defaults(handler=commands.catalogue, parser=listing)

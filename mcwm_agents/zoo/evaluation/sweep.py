@@ -24,9 +24,12 @@ def sweep(run: FinishedRun, name: str, texts: Sequence[str]) -> dict[str, Any]:
     kind, _, part = name.partition(".")
     if kind not in SHIFTS:
         raise InputError(unknown("shift", kind, SHIFTS))
-    own = config.env_kwargs.get("shift") or {}
+    if kind == "limb_vector" and not texts:
+        raise InputError("limb_vector has no usual levels: give some, as in limb_vector.thigh [0,0,-0.3]")
     with make_target(config) as env:
-        joints = env.get_wrapper_attr("action_names")
+        joints, preset = env.get_wrapper_attr("action_names"), env.get_wrapper_attr("preset")
+    # A shift replaces the task's own of that name, so the parts that are not swept are spelt out.
+    own = {**preset.target, **(config.env_kwargs.get("shift") or {})}
     if part and kind in own and not isinstance(own[kind], Mapping):
         # One number stood for every part, and the other parts keep it.
         parts = (TORSO, *joints) if kind in BY_LIMB else joints

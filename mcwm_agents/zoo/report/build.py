@@ -9,9 +9,19 @@ from typing import NamedTuple
 import matplotlib
 
 from mcwm_agents.errors import InputError
-from mcwm_agents.zoo.report import drift, figures, formats, statistics, tables
+from mcwm_agents.zoo.report import (
+    curves,
+    drift,
+    figures,
+    formats,
+    real_cost,
+    score_figures,
+    statistics,
+    tables,
+)
 from mcwm_agents.zoo.report.collect import Study, find_records, find_studies
 from mcwm_agents.zoo.report.formats import Chapter, Image
+from mcwm_agents.zoo.report.scores import Scores
 
 FAULTS_SHOWN = 20
 # What the last report wrote, so that its leftovers and nothing else are removed.
@@ -42,14 +52,17 @@ def checked_studies(root: Path, only: Sequence[str] = ()) -> tuple[list[Study], 
     return studies, notes
 
 
-def write_report(root: Path, out: Path | None = None, only: Sequence[str] = ()) -> Report:
+def write_report(
+    root: Path, out: Path | None = None, only: Sequence[str] = (), goals: Sequence[str] = ()
+) -> Report:
     studies, notes = checked_studies(root, only)
+    by_task = real_cost.parse_goals(goals, [task for study in studies for task in study.tasks])
     files: dict[str, str | bytes] = {}
     chapters: list[Chapter] = []
     for study in studies:
         key = re.sub(r"[^a-z0-9]+", "-", study.manifest.name.lower()).strip("-")[:60] or "study"
         key += f"-{len(chapters) + 1}" * any(chapter.key == key for chapter in chapters)
-        chapters.append(_chapter(study, key, files))
+        chapters.append(_chapter(study, key, by_task, files))
     for suffix, write in (("html", formats.as_html), ("md", formats.as_markdown), ("tex", formats.as_latex)):
         files[f"report.{suffix}"] = write("Report", notes, chapters)
     out = root / "report" if out is None else out
@@ -70,11 +83,15 @@ def drawn(picture: figures.Picture, stem: str) -> tuple[Image, bytes]:
     return Image(stem, picture.title, picture.caption, png.getvalue(), figure.get_figwidth()), pdf.getvalue()
 
 
-def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:
-    contrasts = statistics.contrasts(study)
+def _chapter(study: Study, key: str, goals: dict[str, float], files: dict[str, str | bytes]) -> Chapter:
+    contrasts, scores = statistics.contrasts(study), Scores(study)
     images: dict[str, list[Image]] = {}
     with matplotlib.rc_context(figures.STYLE):
-        for picture in figures.pictures(study, contrasts):
+        for picture in (
+            *curves.pictures(study),
+            *figures.pictures(study, contrasts),
+            *score_figures.pictures(scores),
+        ):
             stem = f"{key}-{picture.key}"
             image, pdf = drawn(picture, stem)
             files |= {f"figures/{stem}.png": image.png, f"figures/{stem}.pdf": pdf}
@@ -82,8 +99,13 @@ def _chapter(study: Study, key: str, files: dict[str, str | bytes]) -> Chapter:
 
     parts: list[tables.Table | Image] = []
     figures_after = {"results": ("curves", "tradeoff"), "contrasts": ("contrasts",), "routing": ("risks",)}
+    figures_after["aggregates"] = ("profiles",)
     diagnostics = (tables.routing, tables.exact_match, tables.residual, tables.trust, tables.access)
-    for table in (tables.results(study), tables.contrasts(contrasts), *(make(study) for make in diagnostics)):
+    for table in (
+        *(tables.results(study), tables.contrasts(contrasts), real_cost.table(study, goals)),
+        *(scores.by_task(), scores.pooled(), scores.improvements()),
+        *(make(study) for make in diagnostics),
+    ):
         if table.rows:
             files[f"tables/{key}-{table.key}.csv"] = formats.as_csv(table.rows)
             files[f"tables/{key}-{table.key}.tex"] = formats.latex_table(table)
@@ -106,6 +128,11 @@ def conditions(study: Study) -> str:
     if not runs:
         return ""
     facts = {name: read(runs[0]) for name, read in drift.ALIKE.items()}
+    budgets = {run.config["n_timesteps"] for run in runs}
+    budget = f"Each run has {max(budgets):,} training steps, and test"
+    if len(budgets) > 1:
+        most = max(run.get("access.target_train") for run in runs)
+        budget = f"Each run has at most {most:,} training steps on the target, and test"
     agents: dict[str, list[str]] = {}
     for algo, version in dict.fromkeys((run.config["algo"], run.results_version("agent")) for run in runs):
         agents.setdefault(version, []).append(algo)
@@ -113,7 +140,7 @@ def conditions(study: Study) -> str:
     if len(agents) == 1:
         versions = next(iter(agents))
     return (
-        f"Each run has {facts['budget']:,} training steps, and test seeds {facts['evaluation seeds']}."
+        f"{budget} seeds {facts['evaluation seeds']}."
         f" Results version: {versions}. Physics: {facts['physics version']}."
     )
 

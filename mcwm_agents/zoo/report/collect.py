@@ -74,6 +74,9 @@ class Study:
     def methods(self) -> list[str]:
         return list(dict.fromkeys(method for _, method in self.runs))
 
+    def on(self, task: str) -> list[Record]:
+        return [record for method in self.methods for record in self.runs[task, method].values()]
+
     def records(self) -> Iterator[Record]:
         return (record for seeds in self.runs.values() for record in seeds.values())
 

@@ -12,7 +12,7 @@ from typing import Any
 from mcwm_agents.schema import leaves
 from mcwm_agents.zoo.report.collect import Record, Study, cell_of
 from mcwm_agents.zoo.run import records
-from mcwm_agents.zoo.run.config import PLACEMENT
+from mcwm_agents.zoo.run.config import PLACEMENT, takes_target_steps
 from mcwm_agents.zoo.run.identity import NOT_IDENTITY, identity
 from mcwm_agents.zoo.study.manifest import Group
 
@@ -21,7 +21,7 @@ ALIKE: dict[str, Callable[[Record], Any]] = {
     "physics version": lambda record: ", ".join(
         f"{name} {record.get(f'provenance.versions.{name}')}" for name in ("mujoco", "gymnasium")
     ),
-    "budget": lambda record: record.config["n_timesteps"],
+    "budget": lambda record: record.config["n_timesteps"] if takes_target_steps(record.config) else None,
     "evaluation seeds": lambda record: _span([episode["seed"] for episode in record.get("test.episodes")]),
     "validation seeds": lambda record: _validation_seeds(record.config["hyperparams"].get("validation")),
 }
@@ -185,9 +185,8 @@ def _config_faults(group: Group, runs: dict[int, Record]) -> Iterator[str]:
             )
             values = f"{actual.get(key)} in {record.folder}, and {expected.get(key)} for its method"
             yield f"{kind} drift: {key.removeprefix('hyperparams.')} is {values}"
-        spent = record.get(
-            "access.simulator" if actual.get("hyperparams.env_is_simulator") else "access.target_train"
-        )
+        in_simulator = record.config["hyperparams"].get("env_is_simulator")
+        spent = record.get("access.simulator" if in_simulator else "access.target_train")
         if spent != record.config["n_timesteps"]:
             yield f"budget drift: {record.folder} took {spent} of {record.config['n_timesteps']} steps"
 

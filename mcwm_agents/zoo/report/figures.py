@@ -1,5 +1,6 @@
 """A study's figures, with a column a task."""
 
+import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from mcwm_agents.zoo.report.collect import Record, Study
-from mcwm_agents.zoo.report.statistics import MEASURES, Contrast, mean_and_sd
+from mcwm_agents.zoo.report.statistics import Contrast
 
 TASKS_A_FIGURE = 3
+LINES_A_PANEL = 5
+# For the methods that have their own panel elsewhere.
+BACKGROUND: dict[str, Any] = {"color": "#d0d0d0", "linewidth": 0.7, "zorder": 1}
 STYLE: dict[Any, Any] = {
     # A name with dollar signs is no formula.
     "text.parse_math": False,
@@ -45,13 +49,6 @@ def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
     """Draw and save these under `STYLE`."""
     kinds: list[tuple[str, str, str, Callable[[Sequence[str]], Figure | None]]] = [
         (
-            "curves",
-            "Learning curves",
-            "Validation episodes against target access: the training plus validation steps on the target. "
-            "Lines are means over seeds, and bands are ± one SD.",
-            lambda tasks: _curves(study, tasks),
-        ),
-        (
             "contrasts",
             "Contrasts",
             "Mean paired differences with their 95% bootstrap intervals. A colour is the verdict for the "
@@ -71,15 +68,21 @@ def pictures(study: Study, contrasts: Sequence[Contrast]) -> Iterator[Picture]:
             lambda tasks: _risks(study, tasks),
         ),
     ]
-    tasks = [task for task in study.tasks if any(study.runs[task, method] for method in study.methods)]
-    pages = [tasks[start : start + TASKS_A_FIGURE] for start in range(0, len(tasks), TASKS_A_FIGURE)]
     for key, title, caption, draw in kinds:
-        for page, some in enumerate(pages, 1):
-            if (figure := draw(some)) is not None:
-                yield Picture(key if page == 1 else f"{key}-{page}", title, caption, figure)
+        yield from paged(study, key, title, caption, draw)
 
 
-def _panels(tasks: Sequence[str], rows: int, height: float, extra_width: float = 1.0) -> tuple[Figure, Any]:
+def paged(
+    study: Study, key: str, title: str, caption: str, draw: Callable[[Sequence[str]], Figure | None]
+) -> Iterator[Picture]:
+    """A figure for each few of the tasks that have runs."""
+    tasks = [task for task in study.tasks if study.on(task)]
+    for page, start in enumerate(range(0, len(tasks), TASKS_A_FIGURE), 1):
+        if (figure := draw(tasks[start : start + TASKS_A_FIGURE])) is not None:
+            yield Picture(key if page == 1 else f"{key}-{page}", title, caption, figure)
+
+
+def panels(tasks: Sequence[str], rows: int, height: float, extra_width: float = 1.0) -> tuple[Figure, Any]:
     figure = Figure(figsize=(extra_width + 3.1 * len(tasks), height), layout="constrained")
     grid = figure.subplots(rows, len(tasks), squeeze=False)
     for axes, task in zip(grid[0], tasks, strict=True):
@@ -90,12 +93,27 @@ def _panels(tasks: Sequence[str], rows: int, height: float, extra_width: float =
     return figure, grid
 
 
-def _look(study: Study, method: str) -> dict[str, Any]:
+def look_of(study: Study, method: str) -> dict[str, Any]:
     index = study.methods.index(method)
     return {"color": colormaps["tab10"](index % 10), "marker": MARKERS[(index + index // 10) % len(MARKERS)]}
 
 
-def _legend(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
+def in_groups(methods: Sequence[str]) -> list[Sequence[str]]:
+    """As few groups as keep a panel readable, of nearly equal size."""
+    places = np.array_split(range(len(methods)), math.ceil(len(methods) / LINES_A_PANEL))
+    return [[methods[place] for place in group] for group in places]
+
+
+def legend_beside(axes: Axes, study: Study, methods: Sequence[str]) -> None:
+    handles = [Line2D([], [], markersize=4, **look_of(study, method)) for method in methods]
+    legend = axes.legend(
+        handles, ["."] * len(methods), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+    )
+    for text, name in zip(legend.get_texts(), methods, strict=True):
+        text.set_text(textwrap.fill(name, 20))
+
+
+def add_legend(figure: Figure, looks: dict[str, dict[str, Any]]) -> None:
     handles = [Line2D([], [], linestyle="none", **look) for look in looks.values()]
     widest = min(max(map(len, looks)), 40)
     columns = max(1, min(len(looks), int(figure.get_figwidth() / (0.55 + 0.075 * widest))))
@@ -115,31 +133,6 @@ def _runs(study: Study, tasks: Sequence[str], having: str) -> Iterator[tuple[int
                 yield column, method, runs
 
 
-def _curves(study: Study, tasks: Sequence[str]) -> Figure | None:
-    groups = list(_runs(study, tasks, "validation"))
-    if not groups:
-        return None
-    measures = list(MEASURES) if any(_runs(study, tasks, "test.violations_mean")) else ["return"]
-    figure, grid = _panels(tasks, len(measures), 0.5 + 2.2 * len(measures))
-    for column, method, runs in groups:
-        checkpoints = list(zip(*(record.get("validation") for record in runs), strict=False))
-        x = [np.mean([point["target_access"] for point in seeds]) for seeds in checkpoints]
-        for axes, measure in zip(grid[:, column], measures, strict=True):
-            figures = [mean_and_sd(point[f"{measure}_mean"] for point in seeds) for seeds in checkpoints]
-            mean, sd = np.array(figures, dtype=float).T
-            look = _look(study, method)
-            axes.plot(x, mean, markersize=3.5, linewidth=1.3, **look)
-            low = np.maximum(mean - sd, 0) if measure == "violations" else mean - sd
-            axes.fill_between(x, low, mean + sd, color=look["color"], alpha=0.15, linewidth=0)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    for axes, measure in zip(grid[:, 0], measures, strict=True):
-        axes.set_ylabel(f"{measure} an episode")
-    for axes in grid[-1]:
-        axes.set_xlabel("target steps")
-    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
-    return figure
-
-
 def _forest(contrasts: Sequence[Contrast], tasks: Sequence[str]) -> Figure | None:
     shown = [contrast for contrast in contrasts if contrast.task in tasks and contrast.pairs]
     if not shown:
@@ -148,7 +141,7 @@ def _forest(contrasts: Sequence[Contrast], tasks: Sequence[str]) -> Figure | Non
     wrapped = [textwrap.fill(label, 36) for label in labels]
     lines = max(label.count("\n") + 1 for label in wrapped)
     height = 0.3 + len(measures) * (0.8 + (0.1 + 0.14 * lines) * len(labels))
-    figure, grid = _panels(tasks, len(measures), height, extra_width=2.2)
+    figure, grid = panels(tasks, len(measures), height, extra_width=2.2)
     for (row, column), axes in np.ndenumerate(grid):
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_yticks(range(len(labels)) if column == 0 else [], wrapped if column == 0 else [])
@@ -162,7 +155,7 @@ def _forest(contrasts: Sequence[Contrast], tasks: Sequence[str]) -> Figure | Non
             )
             if bars := [(labels.index(c.label), *c.interval) for c in some if c.interval]:
                 axes.hlines(*np.transpose(bars), color=colour)
-    _legend(
+    add_legend(
         figure, {name: {"color": colour, "marker": marker} for name, (colour, marker) in VERDICTS.items()}
     )
     return figure
@@ -178,14 +171,14 @@ def _tradeoff(study: Study, tasks: Sequence[str]) -> Figure | None:
     groups = list(_runs(study, tasks, "test.violations_mean"))
     if not groups:
         return None
-    figure, (row,) = _panels(tasks, 1, 3.0)
+    figure, (row,) = panels(tasks, 1, 3.0)
     for column, method, runs in groups:
-        axes, look = row[column], _look(study, method)
+        axes, look = row[column], look_of(study, method)
         points = _scatter(axes, runs, "test.violations_mean", "test.return_mean", ms=3, alpha=0.45, **look)
         axes.plot(*points.mean(0), ms=8, markeredgecolor="black", markeredgewidth=0.7, zorder=3, **look)
         axes.set_xlabel("violations an episode")
     row[0].set_ylabel("test return")
-    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
+    add_legend(figure, {method: look_of(study, method) for _, method, _ in groups})
     return figure
 
 
@@ -205,7 +198,7 @@ def _risks(study: Study, tasks: Sequence[str]) -> Figure | None:
         seen |= points.keys()
     if not groups:
         return None
-    figure, (row,) = _panels(tasks, 1, 3.2)
+    figure, (row,) = panels(tasks, 1, 3.2)
     for column, method, runs in groups:
         _scatter(
             row[column],
@@ -214,7 +207,7 @@ def _risks(study: Study, tasks: Sequence[str]) -> Figure | None:
             "route.residual_risk",
             ms=4.5,
             alpha=0.8,
-            **_look(study, method),
+            **look_of(study, method),
         )
     for column, axes in enumerate(row):
         risks = [risk for where, *both in seen if where == column for risk in both if np.isfinite(risk)]
@@ -222,5 +215,5 @@ def _risks(study: Study, tasks: Sequence[str]) -> Figure | None:
         axes.plot([0, top], [0, top], color="black", linewidth=0.8)
         axes.set(xlim=(0, top), ylim=(0, top), xlabel="direct risk")
     row[0].set_ylabel("residual risk")
-    _legend(figure, {method: _look(study, method) for _, method, _ in groups})
+    add_legend(figure, {method: look_of(study, method) for _, method, _ in groups})
     return figure

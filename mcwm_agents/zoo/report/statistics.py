@@ -1,4 +1,4 @@
-"""The report's statistics. The unit is always a training seed, and tasks are never pooled."""
+"""The report's statistics within a task. The unit is always a training seed."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -101,19 +101,22 @@ class Contrast:
         return "favourable" if self.direction * MEASURES[self.measure] > 0 else "unfavourable"
 
 
-def contrasts(study: Study) -> list[Contrast]:
+def compared(study: Study) -> Iterator[tuple[str, str]]:
+    """Each reference with each other method, in the order that the study asks for."""
     manifest = study.manifest
+    for index, reference in enumerate(manifest.references):
+        for method in study.methods:
+            if method not in manifest.references[: index + 1]:
+                yield (
+                    (reference, method) if manifest.contrast.startswith("reference") else (method, reference)
+                )
+
+
+def contrasts(study: Study) -> list[Contrast]:
     found: list[Contrast] = []
     for task in study.tasks:
-        for index, reference in enumerate(manifest.references):
-            for method in study.methods:
-                if method not in manifest.references[: index + 1]:
-                    names = (
-                        (reference, method)
-                        if manifest.contrast.startswith("reference")
-                        else (method, reference)
-                    )
-                    found += _paired(task, names, *(study.runs[task, name] for name in names))
+        for names in compared(study):
+            found += _paired(task, names, *(study.runs[task, name] for name in names))
         for method, forced in forced_arms(study, task).items():
             runs = study.runs[task, method]
             other = {"direct": "residual", "residual": "direct"}

@@ -40,15 +40,15 @@ def estimate(mean: float | None, low: float | None, high: float | None, form: st
     return number(mean, form) + ("" if low is None else f" [{number(low, form)}, {number(high, form)}]")
 
 
-def _words(header: str, key: str) -> Column:
+def words(header: str, key: str) -> Column:
     return Column(header, lambda row: str(row[key] or NONE), numeric=False)
 
 
-def _figure(header: str, key: str, form: str) -> Column:
+def figure(header: str, key: str, form: str) -> Column:
     return Column(header, lambda row: number(row[key], form))
 
 
-def _spread(header: str, key: str, form: str, absent: str = NONE) -> Column:
+def spread(header: str, key: str, form: str, absent: str = NONE) -> Column:
     def show(row: Row) -> str:
         mean, sd = row[f"{key}_mean"], row[f"{key}_sd"]
         if mean is None:
@@ -58,7 +58,7 @@ def _spread(header: str, key: str, form: str, absent: str = NONE) -> Column:
     return Column(header, show)
 
 
-NAMES = (_words("Task", "task"), _words("Method", "method"), _figure("Seeds", "seeds", ",.0f"))
+NAMES = (words("Task", "task"), words("Method", "method"), figure("Seeds", "seeds", ",.0f"))
 
 
 def _summaries(study: Study, having: str | None, **paths: str) -> Iterator[tuple[Row, list[Record]]]:
@@ -81,10 +81,10 @@ def results(study: Study) -> Table:
         rows.append(row | {"missing_seeds": _spans(missing)})
     columns = [
         *NAMES,
-        _spread("Return", "return", ",.1f"),
-        _spread("Violations", "violations", ",.2f", NOT_MEASURED),
-        _spread("Episode length", "length", ",.0f"),
-        *([_words("Missing seeds", "missing_seeds")] if any(row["missing_seeds"] for row in rows) else []),
+        spread("Return", "return", ",.1f"),
+        spread("Violations", "violations", ",.2f", NOT_MEASURED),
+        spread("Episode length", "length", ",.0f"),
+        *([words("Missing seeds", "missing_seeds")] if any(row["missing_seeds"] for row in rows) else []),
     ]
     caption = "Mean ± sample SD, over training seeds, of each seed's mean test episode."
     return Table("results", "Results", caption, columns, rows)
@@ -124,9 +124,9 @@ def contrasts(found: Sequence[Contrast]) -> Table:
     columns = [
         NAMES[0],
         Column("Contrast", lambda row: f"{row['first']} − {row['second']}", numeric=False),
-        _figure("Seeds", "return_pairs", ",.0f"),
-        *(Column("Return", estimate_of("return", ",.1f")), _words("Verdict", "return_verdict")),
-        *(Column("Violations", estimate_of("violations", ".2f")), _words("Verdict", "violations_verdict")),
+        figure("Seeds", "return_pairs", ",.0f"),
+        *(Column("Return", estimate_of("return", ",.1f")), words("Verdict", "return_verdict")),
+        *(Column("Violations", estimate_of("violations", ".2f")), words("Verdict", "violations_verdict")),
     ]
     caption = (
         f"The mean difference, paired by seed, with its 95% percentile-bootstrap interval ({RESAMPLES:,} "
@@ -139,10 +139,11 @@ def contrasts(found: Sequence[Contrast]) -> Table:
 
 def routing(study: Study) -> Table:
     models = ["direct", "residual"]
-    if any(
-        record.get("route.tuned_risk") is not None for runs in study.runs.values() for record in runs.values()
-    ):
-        models.append("tuned")
+    models += [
+        m
+        for m in ("tuned", "calibrated")
+        if any(f"{m}_risk" in (r.get("route") or ()) for r in study.records())
+    ]
     paths = {name: f"route.{name}" for name in (*(f"{model}_risk" for model in models), "rmse_ratio")}
     rows = []
     for row, runs in _summaries(study, "route", **paths):
@@ -152,9 +153,9 @@ def routing(study: Study) -> Table:
     columns = [
         *NAMES,
         Column("Choice", lambda row: "forced" if row["forced"] else "by risk", numeric=False),
-        *(_figure(model.capitalize(), model, ",.0f") for model in models),
-        *(_spread(f"{model.capitalize()} risk", f"{model}_risk", ".4f") for model in models),
-        _spread("RMSE ratio", "rmse_ratio", ".2f"),
+        *(figure(model.capitalize(), model, ",.0f") for model in models),
+        *(spread(f"{model.capitalize()} risk", f"{model}_risk", ".4f") for model in models),
+        spread("RMSE ratio", "rmse_ratio", ".2f"),
     ]
     caption = (
         "How many seeds deployed each model, and the models' calibration risks, at a run's last routing."
@@ -175,7 +176,7 @@ def exact_match(study: Study) -> Table:
             verdict = f"DIFFERS: {'; '.join(faults)}" if faults else "exact" if checks else "no pair to check"
             counts = {"seeds": len(checks), "identical": len(checks) - len(faults)}
             rows.append({"task": task, "method": method, **counts, "verdict": verdict})
-    columns = [*NAMES, _figure("Identical", "identical", ",.0f"), _words("Verdict", "verdict")]
+    columns = [*NAMES, figure("Identical", "identical", ",.0f"), words("Verdict", "verdict")]
     caption = (
         "An automatic run must equal the run forced onto the route that it chose, in its test, its curves "
         "and its diagnostics. This holds only between runs on the same kind of machine."
@@ -193,12 +194,12 @@ def residual(study: Study) -> Table:
         )
     columns = [
         *NAMES,
-        _words("Back end", "backend"),
-        _spread("Calibration RMSE", "calibration_rmse", ".3f"),
-        _spread("Parameters", "state_parameters", ",.0f"),
-        _spread("Active", "active_features", ",.0f"),
-        _spread("Deployed", "deployed_features", ",.0f"),
-        _figure("Support overlap", "jaccard", ".2f"),
+        words("Back end", "backend"),
+        spread("Calibration RMSE", "calibration_rmse", ".3f"),
+        spread("Parameters", "state_parameters", ",.0f"),
+        spread("Active", "active_features", ",.0f"),
+        spread("Deployed", "deployed_features", ",.0f"),
+        figure("Support overlap", "jaccard", ".2f"),
     ]
     caption = (
         "The state correction's error, its trainable parameters, and its active and deployed features. "
@@ -212,12 +213,12 @@ def trust(study: Study) -> Table:
     paths |= {name: f"trust.{name}_rate" for name in ("rejection", "low_weight", "non_finite")}
     columns = [
         *NAMES,
-        _spread("Mean weight", "mean_weight", ".3f"),
-        _figure("Least", "min_weight_mean", ".3f"),
-        _figure("Greatest", "max_weight_mean", ".3f"),
-        _spread("Rejected", "rejection", ".1%"),
-        _figure("Too light", "low_weight_mean", ".1%"),
-        _figure("Not finite", "non_finite_mean", ".1%"),
+        spread("Mean weight", "mean_weight", ".3f"),
+        figure("Least", "min_weight_mean", ".3f"),
+        figure("Greatest", "max_weight_mean", ".3f"),
+        spread("Rejected", "rejection", ".1%"),
+        figure("Too light", "low_weight_mean", ".1%"),
+        figure("Not finite", "non_finite_mean", ".1%"),
     ]
     caption = (
         "Confidence weights on the first replay rows at the last fit, and the shares of imagined rows that "
@@ -233,13 +234,14 @@ def access(study: Study) -> Table:
         "target_validation": "Target, validation",
         "target_test": "Target, test",
         "simulator": "Simulator",
+        "simulator_fit": "Simulator, fitting",
     }
     paths = {name: f"access.{name}" for name in headers} | {"updates": "updates", "seconds": "timing.total"}
     rows = [row for row, _ in _summaries(study, "access", **paths)]
     columns = [
         *NAMES,
         *(
-            _figure(header, f"{name}_mean", ",.0f")
+            figure(header, f"{name}_mean", ",.0f")
             for name, header in (headers | {"updates": "Updates", "seconds": "Seconds"}).items()
             if any(row[f"{name}_mean"] is not None for row in rows)
         ),
@@ -253,9 +255,10 @@ def every_run(study: Study) -> list[Row]:
     """One row a cell, for the reader's own statistics."""
     paths = [f"test.{name}_mean" for name in ("return", "violations", "length")]
     paths += ["route.selected", "route.direct_risk", "route.residual_risk", "provenance.code_fingerprint"]
+    paths += ["train_violations"]
     return [
         {"task": task, "method": method, "seed": seed, "status": "finished" if seed in runs else "missing"}
-        | {path.partition(".")[2]: runs[seed].get(path) if seed in runs else None for path in paths}
+        | {path.rpartition(".")[2]: runs[seed].get(path) if seed in runs else None for path in paths}
         | {"results_version": runs[seed].results_version("agent") if seed in runs else None}
         for (task, method), runs in study.runs.items()
         for seed in study.manifest.seeds

@@ -18,7 +18,7 @@ from mcwm_agents.schema import merge
 from mcwm_agents.zoo import inputs
 from mcwm_agents.zoo.run import rl_zoo_format
 from mcwm_agents.zoo.run.config import DATA_KEYS, RunConfig
-from mcwm_envs import SUITE
+from mcwm_envs import ALL_IDS
 from mcwm_envs.task import Task
 
 
@@ -122,7 +122,7 @@ class RunEnvs:
 
     def _open(self, role: str, env_id: str, make: Callable[[], gym.Env]) -> gym.Env:
         # Behind a module of the user's, even a task of the suite may have been changed.
-        if env_id in SUITE and not self._config.env_wrapper:
+        if env_id in ALL_IDS and not self._config.env_wrapper:
             return self._opened.enter_context(make())
         with inputs.recording() as read:
             env = self._opened.enter_context(make())

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from mcwm_agents.errors import InputError, check_format, unknown
-from mcwm_agents.schema import Count, Natural, Section, parse
+from mcwm_agents.schema import Count, Natural, Real, Section, parse
 from mcwm_agents.zoo.run.config import Seed
 from mcwm_agents.zoo.yaml_io import read_yaml
 
@@ -41,6 +41,16 @@ class Task(Section):
     sim_env_kwargs: dict[str, Any] = Field(default_factory=dict)
     sim_data: str | None = None
     target_data: str | None = None
+    # For the report: the returns that score 0 and 100, and the one whose cost in steps is wanted.
+    reference_returns: tuple[Real, Real] | None = None
+    goal_return: Real | None = None
+
+    @field_validator("reference_returns")
+    @classmethod
+    def _rising(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends is not None and ends[0] >= ends[1]:
+            raise ValueError(f"expected [random, expert] with the second the higher, got {list(ends)}")
+        return ends
 
 
 class _SeedRange(Section):

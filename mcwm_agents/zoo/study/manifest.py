@@ -86,6 +86,9 @@ class Manifest(Section):
     groups: list[Group]
     references: list[str]
     contrast: Direction = "reference minus method"
+    # By task, for those that name them.
+    reference_returns: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    goal_returns: dict[str, float] = Field(default_factory=dict)
 
     def cells(self) -> Iterator[Cell]:
         """List the cells seed by seed, so that a study that is stopped early is balanced."""

@@ -41,6 +41,10 @@ def plan(study: StudyFile, trusted: bool = False) -> Manifest:
         groups=list(groups.values()),
         references=study.reference or [next(iter(study.methods))],
         contrast=study.contrast,
+        reference_returns={
+            name: t.reference_returns for name, t in study.tasks.items() if t.reference_returns
+        },
+        goal_returns={name: t.goal_return for name, t in study.tasks.items() if t.goal_return is not None},
     )
 
 

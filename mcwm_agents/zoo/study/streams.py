@@ -20,7 +20,7 @@ from mcwm_agents.zoo.run.config import RunConfig
 from mcwm_agents.zoo.run.train import train_run
 from mcwm_agents.zoo.study.process import STOPPED, Processes
 from mcwm_agents.zoo.yaml_io import load_yaml
-from mcwm_envs import SUITE
+from mcwm_envs import ALL_IDS
 
 # Torch hands out 32 streams in turn, and two cells must never get the same one.
 MAX_WORKERS = 30
@@ -38,7 +38,7 @@ class CudaStreams(Processes):
     def run(self, config: str, folder: Path, log: Path, inputs: Sequence[Path] = ()) -> int:
         run = parse(RunConfig, load_yaml(config, "the cell's config"))
         # Only our own agents and tasks are known to keep off the global generators and other shared state.
-        in_suite = {run.env, run.sim_env or run.env} <= set(SUITE)
+        in_suite = {run.env, run.sim_env or run.env} <= set(ALL_IDS)
         if not (run.cuda_graphs and run.algo in ALGORITHMS and in_suite):
             return super().run(config, folder, log, inputs)
         if self._stop.is_set():
