@@ -14,8 +14,11 @@ from toys import TINY_BACKBONE
 from mcwm_agents import EnsembleSAC
 from mcwm_agents.agents.darc import DARCConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
+from mcwm_agents.agents.h2o import H2OConfig
 from mcwm_agents.agents.mcwm import MCWMConfig
 from mcwm_agents.agents.mcwm_plus.config import MCWMPlusConfig
+from mcwm_agents.agents.par import PARConfig
+from mcwm_agents.agents.vgdf import VGDFConfig
 from mcwm_agents.schema import leaves
 from mcwm_agents.world_models.fitting import FitConfig
 from mcwm_agents.zoo.cli import main
@@ -42,7 +45,11 @@ def test_every_setting_is_documented_with_its_default():
     for section in ("residual", "termination_head"):
         for name in FitConfig.model_fields:
             documented.setdefault(f"{section}.{name}", documented[f"ensemble.{name}"])
-    assert documented == defaults(EnsembleSACConfig, DARCConfig, MCWMConfig)
+    # The baselines' page has the settings that they alone have.
+    expected = defaults(EnsembleSACConfig, DARCConfig, MCWMConfig)
+    own = defaults(PARConfig, VGDFConfig, H2OConfig).items()
+    shared = ("ensemble.", "restoration")
+    assert documented == {name: value for name, value in own if not name.startswith(shared)} | expected
 
 
 def test_mcwm_plus_has_the_defaults_on_its_page_and_otherwise_those_of_mcwm():

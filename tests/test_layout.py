@@ -23,6 +23,7 @@ def test_tasks_and_help_load_neither_torch_nor_sb3(code):
     assert subprocess.check_output([sys.executable, "-c", code + report], cwd=ROOT, text=True) == "[]\n"
 
 
+@pytest.mark.slow
 def test_importing_and_training_change_no_global_torch_setting():
     code = """
 import torch

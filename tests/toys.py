@@ -103,7 +103,7 @@ _TINY = {
     "DARC": TINY_BACKBONE | {"classifier": {"warm_up": 5}},
     "FinetuneSAC": TINY_BACKBONE | {"sim_steps": 100, "sim_random_steps": 40, "sim_gradient_steps": 1},
     "PooledSAC": TINY_BACKBONE | {"gradient_steps": 1},
-    "RandomizedSAC": TINY_BACKBONE | {"initial_steps": 0, "learning_starts": 70},
+    "RandomizedSAC": TINY_BACKBONE | {"initial_steps": 0},
     "PAR": TINY_BACKBONE | {"sim_ratio": 1, "encoder": {"hidden": [16], "features": 8, "steps": 20}},
     "VGDF": TINY_BACKBONE
     | {"sim_ratio": 1, "refit_every": 20}
@@ -137,15 +137,19 @@ def maker(cls):
 
 # A function that builds a tiny agent, for each class in the registry.
 MAKERS = {name: maker(resolve_name(path)) for name, path in agent_classes().items()}
+tiny_sac, tiny_darc, tiny_mbpo = MAKERS["EnsembleSAC"], MAKERS["DARC"], MAKERS["MBPO"]
+tiny_mcwm, tiny_plus = MAKERS["MCWM"], MAKERS["MCWMPlus"]
 tiny_finetune, tiny_pooled, tiny_par = MAKERS["FinetuneSAC"], MAKERS["PooledSAC"], MAKERS["PAR"]
 tiny_vgdf, tiny_h2o = MAKERS["VGDF"], MAKERS["H2O"]
 tiny_randomized = MAKERS["RandomizedSAC"]
-every_agent = pytest.mark.parametrize("make", MAKERS.values())
+every_class = pytest.mark.parametrize("make", MAKERS.values())
+# Tests of the loop that all agents share leave those that add least to it to `make test-slow`.
+_LATER = (tiny_mbpo, tiny_finetune, tiny_pooled, tiny_randomized, tiny_par, tiny_vgdf, tiny_h2o)
+_CASES = {make: pytest.param(make, marks=[pytest.mark.slow] * (make in _LATER)) for make in MAKERS.values()}
+every_agent = pytest.mark.parametrize("make", _CASES.values())
 every_agent_with_target_steps = pytest.mark.parametrize(
-    "make", [make for make in MAKERS.values() if make is not tiny_randomized]
+    "make", [case for make, case in _CASES.items() if make is not tiny_randomized]
 )
-tiny_sac, tiny_darc, tiny_mbpo = MAKERS["EnsembleSAC"], MAKERS["DARC"], MAKERS["MBPO"]
-tiny_mcwm, tiny_plus = MAKERS["MCWM"], MAKERS["MCWMPlus"]
 
 
 def logged(env, rows, seed=0):

@@ -11,7 +11,7 @@ from mujoco.batch import Batch, SimulationError
 from mcwm_agents.diagnosis.parameters import DELAY, Family
 from mcwm_agents.diagnosis.replay import EnvReplay
 from mcwm_agents.diagnosis.sensors import Sensor, find_sensor
-from mcwm_agents.diagnosis.steps import MAX_DELAY, Steps
+from mcwm_agents.diagnosis.steps import MAX_FITTED_DELAY, Steps
 from mcwm_agents.errors import InputError
 from mcwm_envs.physics import caught_warnings
 
@@ -51,7 +51,7 @@ class PhysicsReplay:
             else:
                 raise NotReplayable(f"the simulator's control {index} is not one of its actions")
         self.max_delay = (
-            MAX_DELAY - max((w.column for w in self._wires.values()), default=0) // own.action.shape[1]
+            MAX_FITTED_DELAY - max((w.column for w in self._wires.values()), default=0) // own.action.shape[1]
         )
 
     def _check(self, replay: EnvReplay) -> None:

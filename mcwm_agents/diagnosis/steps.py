@@ -12,7 +12,7 @@ from mcwm_agents.data.transitions import Transitions
 from mcwm_agents.interaction.episodes import require_finite
 from mcwm_agents.interaction.step_api import five_values
 
-MAX_DELAY = 4
+MAX_FITTED_DELAY = 4
 # Longer episodes would show fewer starting states, and a body that has fallen over for good.
 EPISODE_STEPS = 100
 
@@ -35,7 +35,7 @@ class Steps:
         obs, action, reward, next_obs = (np.array(part, float) for part in (obs, action, reward, next_obs))
         number = np.arange(len(obs))
         episode = np.append(0, np.cumsum((obs[1:] != next_obs[:-1]).any(axis=1)))
-        earlier = number[:, None] - np.arange(MAX_DELAY + 1)
+        earlier = number[:, None] - np.arange(MAX_FITTED_DELAY + 1)
         exists = (earlier >= 0) & (episode[earlier.clip(0)] == episode[:, None])
         actions = action[earlier.clip(0)] * exists[..., None]
         return cls(obs, actions, reward, next_obs, np.array(terminated, bool), number, episode)

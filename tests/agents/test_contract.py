@@ -8,7 +8,7 @@ import torch
 from stable_baselines3 import SAC
 from torch.utils._python_dispatch import TorchDispatchMode
 from toys import (
-    every_agent,
+    every_class,
     same,
     saved,
     simulator_for,
@@ -19,12 +19,12 @@ from toys import (
 from mcwm_agents.agents import persistence
 
 
-@every_agent
+@every_class
 def test_an_agent_is_at_most_three_of_our_classes_deep(make):
     assert sum(cls.__module__.startswith("mcwm_agents") for cls in make.cls.__mro__) <= 3
 
 
-@every_agent
+@every_class
 def test_help_shows_every_argument_with_its_default(make):
     parameters, text = inspect.signature(make.cls).parameters, pydoc.render_doc(make.cls)
     assert parameters.keys() > {*make.cls.config_class.model_fields, "eval_env", "target_data", "seed"}
@@ -36,7 +36,7 @@ def test_help_shows_every_argument_with_its_default(make):
     assert bare.config == spelt.config
 
 
-@every_agent
+@every_class
 def test_arguments_by_position_come_in_sb3s_order(make):
     ours, sb3s = (list(inspect.signature(cls).parameters)[:11] for cls in (make.cls, SAC))
     assert ours == sb3s
@@ -46,7 +46,7 @@ def test_arguments_by_position_come_in_sb3s_order(make):
         make.cls("MlpPolicy", None, 0.1, learning_rate=0.2)
 
 
-@every_agent
+@every_class
 def test_a_setting_has_one_source(make):
     model = make()
     assert not vars(model).keys() & make.cls.config_class.model_fields.keys()
@@ -71,7 +71,7 @@ class HostReads(TorchDispatchMode):
         return {"_local_scalar_dense", "nonzero", "masked_select", "equal"} & set(self.operations)
 
 
-@every_agent
+@every_class
 def test_an_update_reads_no_tensor_and_returns_tensors(make, monkeypatch):
     model = make().learn(80)
     batch, update, returned = model._draw_real(16), model._learner.update, []
@@ -90,7 +90,7 @@ def test_an_update_reads_no_tensor_and_returns_tensors(make, monkeypatch):
     assert control.found
 
 
-@every_agent
+@every_class
 def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
     def start():
         return make(budget=120, validation=None)
@@ -105,7 +105,7 @@ def test_a_saved_agent_goes_on_as_if_it_never_stopped(make):
         )
 
 
-@every_agent
+@every_class
 @pytest.mark.filterwarnings("error:.*is not saved")
 def test_nothing_that_training_changes_is_outside_the_named_components(make):
     file = persistence.read(make.cls, saved(make().learn(80)), torch.device("cpu"))

@@ -156,7 +156,7 @@ def test_every_method_keeps_the_protocol(algo, capsys):
     each_step = (
         2 if pretrains or algo in ("mcwm", "residual_core", "mbpo", "pooled_sac", "randomized_sac") else 1
     )
-    assert record["updates"] == (111 if algo == "sim_sac" else 51) * each_step + 61 * pretrains
+    assert record["updates"] == (120 - initial - 9) * each_step + 61 * pretrains
     assert (record["route"] is None) == (algo not in ("mcwm", "mcwm_plus", "residual_core"))
     assert {"rollout/ep_violations_mean", "train/critic_loss", "validation/return_mean"} < set(
         Path("r/metrics.csv").read_text().splitlines()[0].split(",")

@@ -51,6 +51,7 @@ def test_reaches_the_known_optimum_of_a_shifted_task(make, settings):
     assert score(model.learn(2100 if make is tiny_mbpo else 1300).policy.act) > 0.97 * HORIZON
 
 
+@pytest.mark.slow
 def test_simulator_sac_learns_the_simulator_and_is_validated_on_the_target():
     settings = LEARNER | {"initial_steps": 0, "learning_starts": 300, "validation": {"episodes": 5}}
     target = Slider()

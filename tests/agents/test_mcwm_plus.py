@@ -85,6 +85,7 @@ def test_a_misleading_simulators_policy_is_dropped(pretrained):
     assert score(unguarded, slider_simulator())["return_mean"] > 0.9 * HORIZON
 
 
+@pytest.mark.slow
 def test_it_still_learns_after_dropping_one(pretrained):
     model = tiny_plus(reversed_slider, pretrained=pretrained, **LEARNER | {"initial_steps": 400})
     assert model.learn(1200).diagnostics()["simulator"]["guard"]["misleads"]
@@ -99,6 +100,7 @@ class Tempting(Slider):
         return obs, 2 + obs[0], *rest
 
 
+@pytest.mark.slow
 def test_the_budget_decides_how_often_a_tempting_limit_is_broken():
     settings = LEARNER | {
         "rules": Rules(violation=lambda obs: obs[:, 0] > 0.5),

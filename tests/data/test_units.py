@@ -9,7 +9,7 @@ from toys import (
     TINY,
     TINY_PLUS,
     Slider,
-    every_agent,
+    every_class,
     logged,
     saved,
     simulator_for,
@@ -53,7 +53,7 @@ def outcome(make, unit=1.0, offset=0.0, **units):
     return actions, {name: value for name, value in leaves(facts) if isinstance(value, float)}
 
 
-@every_agent
+@every_class
 def test_the_policy_the_risks_and_the_trust_are_the_same_in_any_units(make):
     actions, figures = outcome(make)
     for units in (

@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from runs import WALKER, summary
+from servos import DRAG, MOTOR, Servo
 from toys import same, saved, whole_state
 
+from mcwm_agents import diagnose
 from mcwm_agents.saving import archive, replay_file
+from mcwm_agents.schema import leaves
 from mcwm_agents.zoo import search
 from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
@@ -21,6 +24,7 @@ from mcwm_agents.zoo.study import file, manifest
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUNS = sorted(path.parent for path in SAMPLES.glob("v*/*/summary.json"))
+MORE_AGENTS = ("finetune_sac", "h2o", "par", "pooled_sac", "randomized_sac", "vgdf")
 # The last has the version number 2 on the layout of format 1, and opens through its migration.
 MODEL_FOLDERS = ["v1", "v2", "v2-sb3-layout"]
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -32,6 +36,7 @@ def test_the_current_formats_have_samples():
     assert [f"{run.parent.name}/{run.name}" for run in RUNS] == [
         *(f"v1/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
         *(f"v2/{algo}" for algo in ("darc", "mbpo", "mcwm", "mcwm_plus", "sac", "target_sac")),
+        *(f"v2-more-agents/{algo}" for algo in sorted({*MORE_AGENTS, "mcwm_sysid"})),
         *(f"v2-sb3-layout/{algo}" for algo in ("darc", "mcwm", "mcwm_plus")),
     ]
 
@@ -46,7 +51,7 @@ def test_a_stored_run_opens_whole(run):
     )
     if run.name != "sac":
         model = algorithm_class(config.algo).load(run / "model.zip", WALKER)
-        assert model.scaling == (run.parent.name != "v1")
+        assert model.scaling == (run.parent.name != "v1" and run.name not in ("par", "vgdf", "h2o"))
         assert model.diagnostics()["validation"] == record["validation"]
         assert model.diagnostics()["route"] == record["route"]
         assert model.learn(25).replay_buffer.size() == 145
@@ -123,3 +128,10 @@ def test_a_stored_search_goes_on():
     assert main([*words, "--search-space", "gamma:[0.9, 0.99]"]) == 0
     after = json.loads(Path("s/search.json").read_text())["trials"]
     assert (len(before), len(after), after[:2]) == (2, 3, before)
+
+
+def test_a_stored_diagnosis_has_the_keys_that_are_written_today():
+    stored = json.loads((SAMPLES / "v1-diagnosis/diagnosis.json").read_text())
+    today = diagnose(Servo(), Servo(drag=DRAG, motor=MOTOR), steps=300, seed=0).to_dict()
+    assert stored["format_version"] == today["format_version"]
+    assert dict(leaves(stored)).keys() == dict(leaves(today)).keys()

@@ -208,6 +208,7 @@ def mcwm(*words, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_modules_resumes_after_its_project_has_moved(project, monkeypatch):
     crashed(EnsembleSAC, "_store_transition", 90, "target_sac", "runs/r", env=("--env", "my_plant:Plant-v0"))
     monkeypatch.chdir(project.parent)

@@ -37,6 +37,7 @@ def records(out):
 
 
 @pytest.mark.parametrize("algo", ["mcwm", "mcwm_plus"])
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(algo, graph_device, capsys):
     flags = "--device", graph_device, "--cuda-graphs"
     assert train(algo, "whole", *flags) == 0
@@ -66,6 +67,7 @@ def test_a_cells_numbers_do_not_depend_on_its_neighbours(graph_device, capsys):
     assert [log.read_text().count("Test of ") for log in Path("together/logs").iterdir()] == [1] * 4
 
 
+@pytest.mark.slow
 def test_seeds_from_other_devices_join_one_study(graph_device):
     algos = ("target_sac",)
     assert study("out", graph_device, "--cuda-graphs", algos=algos, seeds=[0]) == 0

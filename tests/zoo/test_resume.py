@@ -75,6 +75,11 @@ def assert_same_run(algo, folder="cut"):
         ("darc", ANT, 77),
         ("target_sac", CHEETAH, 91),
         ("sim_sac", WALKER, 50),
+        ("finetune_sac", WALKER, 77),
+        ("pooled_sac", WALKER, 77),
+        ("randomized_sac", WALKER, 88),
+        ("par", WALKER, 77),
+        ("vgdf", WALKER, 93),
     ],
 )
 def test_a_resumed_run_is_the_run_that_never_stopped(algo, env, step, capsys):
@@ -132,6 +137,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_kill_9_in_the_first_fit(uninterrupted, pytestconfig):
     environment = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     killed = subprocess.run(

@@ -221,6 +221,7 @@ def own_methods(*fates):
     }
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_is_an_arm_and_a_failing_cell_stops_no_other(capsys, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     assert (

@@ -12,6 +12,7 @@ from mcwm_agents.data.replay import Replay
 from mcwm_agents.data.transitions import joint
 from mcwm_agents.diagnosis.calibrated import Calibrated
 from mcwm_agents.diagnosis.identify import identify
+from mcwm_agents.diagnosis.parameters import DELAY
 from mcwm_agents.diagnosis.physics import NotReplayable, PhysicsReplay
 from mcwm_agents.diagnosis.replay import EnvReplay
 from mcwm_agents.diagnosis.steps import Steps
@@ -84,7 +85,7 @@ class CalibratedSimulator:
         found = identify(physics, steps[np.argsort(steps.number)], draw)
         new, old = found.best if found and found.accepted else {}, self.parameters
         if any(abs(new.get(name, 1) - old.get(name, 1)) > STALE_CHANGE for name in new | old) or (
-            new.get("action_delay") != old.get("action_delay")
+            new.get(DELAY) != old.get(DELAY)
         ):
             self.rows = self.fitted_rows = 0
         self.parameters, self.fit_steps = new, self.fit_steps + physics.steps - before
