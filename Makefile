@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-slow test-gpu lint
+.PHONY: install demo docs test test-slow test-gpu lint
 
 install: $(READY)
 
@@ -15,6 +15,9 @@ $(READY): requirements.txt pyproject.toml $(wildcard mcwm_agents/nn/kernel/*.[ch
 
 demo: $(READY)
 	$(BIN)/python train.py --algo mcwm --env MCWM/WalkerFriction-v5 --quick
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 test: $(READY)
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slow"

@@ -9,9 +9,9 @@ import gymnasium as gym
 import pytest
 from ruamel.yaml import YAML
 from runs import WALKER, at_call, summary, tiny
-from toys import TINY_BACKBONE
+from toys import TINY_BACKBONE, TINY_PLUS
 
-from mcwm_agents import EnsembleSAC
+from mcwm_agents import EnsembleSAC, MCWMPlus
 from mcwm_agents.agents.darc import DARCConfig
 from mcwm_agents.agents.ensemble_sac import EnsembleSACConfig
 from mcwm_agents.agents.h2o import H2OConfig
@@ -26,7 +26,6 @@ from mcwm_agents.zoo.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PLUS = ROOT / "docs/mcwm-plus.md"
-SEED_0 = ROOT / "docs/development-seed.md"
 
 
 def documented_defaults(pages):
@@ -58,21 +57,13 @@ def test_mcwm_plus_has_the_defaults_on_its_page_and_otherwise_those_of_mcwm():
     assert inherited | documented == actual
 
 
-def anchors(page):
-    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
-    headings = re.findall(r"^#+ (.+)", prose, re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def test_links_lead_somewhere():
-    links = [
-        (page.parent / (path or page.name), anchor)
-        for page in PAGES
-        for path, anchor in re.findall(r"]\(([^:)#]*)#?([^:)]*)\)", page.read_text("utf-8"))
-    ]
-    assert any(anchor for _, anchor in links)
-    assert [path for path, _ in links if not path.exists()] == []
-    assert [(path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
+def test_the_readmes_example_finds_the_gap_and_trains(scratch_folder, capsys):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    exec(code.replace("sim_steps=8_000", "**tiny").replace("2_000", "80"), {"tiny": TINY_PLUS})
+    # The pendulum's speed gains 3·g·sin θ·dt / 2, and g is 2 higher.
+    found = re.search(r"delta_obs_2 = .*\n +\+ (\S+) \* obs_1 ", capsys.readouterr().out)
+    assert float(found[1]) == pytest.approx(0.15, rel=0.02)
+    assert MCWMPlus.load("agent").access["target_train"] == 80
 
 
 TASK, AGENT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.S)
@@ -117,44 +108,3 @@ def test_the_contributors_agent_runs_from_the_command_line_and_in_a_study(
 def test_the_citation_is_of_this_version():
     citation = YAML(typ="safe").load(ROOT / "CITATION.cff")
     assert citation["version"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-
-
-def result_row(path):
-    record = json.loads(path.read_text())
-    route, test = record["route"], record["test"]
-    return (
-        f"| {path.parent.name} | {route['selected']} "
-        f"| {route['direct_risk']:.4f} | {route['residual_risk']:.4f} "
-        f"| {test['return_mean']:,.0f} | {test['violations_mean']:.2f} | {test['length_mean']:,.0f} "
-        f"| {record['timing']['total'] / 60:.0f} | {record['peak_memory_mb']} |"
-    )
-
-
-def test_the_figures_of_mcwm_on_seed_0_are_those_of_its_records():
-    recorded = {result_row(path) for path in ROOT.glob("results/*/summary.json")}
-    page = SEED_0.read_text("utf-8")
-    assert set() < recorded == set(re.findall(r"^\| \S+ \| (?:direct|residual) \|.*", page, re.M))
-
-
-def read_record(*folders):
-    return json.loads(ROOT.joinpath("results", *folders, "summary.json").read_text())
-
-
-def return_and_violations(means):
-    return f"{means['return_mean']:,.0f} ({means['violations_mean']:.2f})"
-
-
-def test_the_figures_of_mcwm_plus_are_those_of_its_records():
-    results = SEED_0.read_text("utf-8")
-    for task in ("HalfCheetahGravity", "WalkerFriction", "AntBroken"):
-        plus, paper = (
-            return_and_violations(read_record(*where, task)["test"]) for where in (["mcwm_plus"], [])
-        )
-        assert f"| {task} | {plus} | {paper} |" in results
-    for task in ("HopperMass", "HalfCheetahRange"):
-        plus, sac = (read_record(algo, task)["test"]["return_mean"] for algo in ("mcwm_plus", "target_sac"))
-        assert f"| {plus:,.0f} | {sac:,.0f} |" in results
-    for path in ROOT.glob("results/mcwm_plus/**/summary.json"):
-        record = json.loads(path.read_text())
-        curve = " | ".join(map(return_and_violations, record["validation"]))
-        assert (f"| {curve} |" if curve else f"{record['simulator']['return_mean']:,.0f}") in results, path

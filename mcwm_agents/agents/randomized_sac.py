@@ -1,7 +1,7 @@
 """Domain randomisation: SAC in a simulator whose physics is drawn anew for each episode."""
 
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
@@ -47,6 +47,13 @@ class RandomizedSAC(EnsembleSAC):
     _learner_class = TunedLearner
 
     config: RandomizedSACConfig
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if kwargs.get("sim_env") is not None:
+            raise InputError(
+                "RandomizedSAC trains in `env`: pass the simulator there, and the target as eval_env"
+            )
+        super().__init__(*args, **kwargs)
 
     def _open_env(self, source: EnvSource) -> VecEnv:
         return open_target(partial(make_simulator, source) if isinstance(source, str) else source)

@@ -220,6 +220,11 @@ def test_a_simulator_that_cannot_be_randomised_is_refused(env, message):
         tiny_randomized(env, self_randomizing=False)
 
 
+def test_the_other_agents_way_to_name_a_simulator_is_refused():
+    with pytest.raises(InputError, match="pass the simulator there"):
+        tiny_randomized(Slider, sim_env=slider_simulator)
+
+
 # PAR.
 
 
