@@ -84,6 +84,7 @@ print(json.dumps(said))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits")
+@pytest.mark.slow
 def test_under_a_cap_on_memory_and_time_each_gets_one_line_and_no_folder():
     for name, text in FILES.items():
         Path(name).write_text(text)

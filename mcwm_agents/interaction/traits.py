@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from mcwm_agents.interaction import twins, wrappers
+from mcwm_envs.shifts import Shift
 from mcwm_envs.task import STOCK_ARGUMENTS, Task
 
 # Each trait's name, with a digest of its value.
@@ -62,7 +63,8 @@ def _values(env: Any) -> Iterator[tuple[str, Any]]:
         yield "MuJoCo model", np.concatenate(values).round(6) + 0.0
     for layer in wrappers.layers(env):
         if wrappers.qualified_name(layer) not in wrappers.HARMLESS:
-            yield from _arguments(layer)
+            # A task's shift is given above, in a form that a new kind of shift leaves as it is.
+            yield from ((name, value) for name, value in _arguments(layer) if not isinstance(value, Shift))
 
 
 def _arguments(layer: object) -> Iterator[tuple[str, Any]]:

@@ -64,7 +64,7 @@ class Negated(Slider):
 
 
 @pytest.mark.filterwarnings("ignore:the policy will not")
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_a_delay_keeps_the_policy_and_negated_actions_drop_it(seed):
     def verdict(target, simulator, steps=300, **more):
         model = tiny_plus(target, sim_env=simulator, seed=seed, **FITTED | more).learn(steps)

@@ -32,7 +32,9 @@ MODELS = {
             MODELS | {"route": "residual", "residual": MODELS["residual"] | {"backend": "dense"}},
             marks=SLOW,
         ),
-        (tiny_mbpo, {name: MODELS[name] for name in ("ensemble", "refit", "imagination")}),
+        pytest.param(
+            tiny_mbpo, {name: MODELS[name] for name in ("ensemble", "refit", "imagination")}, marks=SLOW
+        ),
         pytest.param(tiny_mcwm, MODELS | {"precision": "bfloat16"}, marks=SLOW),
     ],
 )
@@ -73,7 +75,9 @@ class Shortcut(Slider):
         return np.array([x, 1.0]), x, True, False, {}
 
 
-@pytest.mark.parametrize(("warm_up", "low", "high"), [(100, -0.5, 0.9), (10**6, 2.5, 3.0)])
+@pytest.mark.parametrize(
+    ("warm_up", "low", "high"), [(100, -0.5, 0.9), pytest.param(10**6, 2.5, 3.0, marks=SLOW)]
+)
 def test_darc_learns_to_avoid_what_the_simulator_gets_wrong(warm_up, low, high):
     classifier = {"warm_up": warm_up, "noise": 0.1, "learning_rate": 1e-2}
     model = tiny_darc(lambda: Shortcut(True), sim_env=Shortcut(False), classifier=classifier, **LEARNER)

@@ -59,7 +59,7 @@ def pretrained(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("drift", [1.5, -0.2])
+@pytest.mark.parametrize("drift", [1.5, pytest.param(-0.2, marks=pytest.mark.slow)])
 def test_one_pretraining_adapts_to_the_optimum_of_each_target(pretrained, drift):
     model = tiny_plus(Slider(drift), pretrained=pretrained, **LEARNER)
     assert score(model, slider_simulator())["return_mean"] > 0.95 * HORIZON
@@ -291,6 +291,7 @@ def test_a_failing_simulator_is_named_before_any_target_step(capsys):
     assert "pretrained" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_report_counts_the_third_route(capsys):
     assert train("mcwm_plus", "runs/a", "--route", "tuned") == 0
     assert train("mcwm", "runs/b") == 0

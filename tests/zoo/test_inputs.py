@@ -181,6 +181,7 @@ def test_a_new_run_joins_the_stored_records_of_its_version(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("name", "like"), [("Stock", "sac"), ("Ours", "target_sac")])
+@pytest.mark.slow
 def test_a_users_algorithm_that_takes_a_simulator_gets_one_in_every_command(name, like):
     methods = {"mine": {"algo": f"my_method:{name}", "hyperparams": SETTINGS[like]}}
     assert plan(read_study(study_file(methods=methods))).groups[0].files.keys() == {"algorithm"}

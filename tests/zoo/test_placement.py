@@ -58,6 +58,7 @@ def test_a_run_goes_on_elsewhere_and_its_record_says_so(graph_device, capsys):
     assert main(["report", "cut"]) == 0
 
 
+@pytest.mark.slow
 def test_a_cells_numbers_do_not_depend_on_its_neighbours(graph_device, capsys):
     assert study("alone", graph_device, "--cuda-graphs", "--workers", "1") == 0
     assert study("together", graph_device, "--cuda-graphs", "--workers", "4") == 0

@@ -67,10 +67,10 @@ def assert_same_run(algo, folder="cut"):
 @pytest.mark.parametrize(
     ("algo", "env", "step"),
     [
-        ("mcwm", ANT, 93),
+        pytest.param("mcwm", ANT, 93, marks=pytest.mark.slow),
         ("mcwm", WALKER, 33),
         ("mcwm_plus", ANT, 93),
-        ("mcwm_plus", WALKER, 33),
+        pytest.param("mcwm_plus", WALKER, 33, marks=pytest.mark.slow),
         ("mbpo", CHEETAH, 88),
         ("darc", ANT, 77),
         ("target_sac", CHEETAH, 91),

@@ -170,6 +170,7 @@ def test_two_commands_share_a_folder_and_run_each_cell_once(local):
     assert main(["report", str(out), "--out", "report"]) == 0
 
 
+@pytest.mark.slow
 def test_run_again_it_skips_resumes_and_takes_added_seeds(local, monkeypatch, capsys):
     monkeypatch.setattr("mcwm_agents.zoo.study.process.Processes", Here)
     assert main(["study", study_file(seeds=[0], methods=("mcwm",), name="other")]) == 0
@@ -321,6 +322,7 @@ def test_a_cluster_that_is_not_there_is_refused_at_once(monkeypatch, capsys):
     assert "cannot reach Ray" in capsys.readouterr().err and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_node_is_sent_the_cells_own_modules_and_data(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     (cell,) = plan(read_study(study_file(methods=own_methods("live"), seeds=[0]))).cells()

@@ -107,6 +107,7 @@ def test_a_bad_sweep_is_refused(run, words, message, capsys):
     assert message in line and not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_video_without_a_screen_has_a_red_border_on_exactly_the_violating_steps(run, pytestconfig):
     command = [sys.executable, pytestconfig.rootpath / "evaluate.py", run, "--video", "films/hop.mp4"]
     headless = {

@@ -112,7 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
     study.add_argument(
         "file",
         metavar="FILE",
-        help="a YAML file, or small, main, forced, mechanisms, backends or plus_mechanisms",
+        help="a YAML file, or small, main, forced, mechanisms, backends, plus_mechanisms or odrl",
     )
     study.add_argument(
         "--out", type=Path, default=Path("runs/study"), metavar="DIR", help="default: runs/study"
