@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from toys import Slider, logged, slider_simulator, tiny_sac
 
 from mcwm_agents import diagnose
 from mcwm_agents.errors import InputError
+from mcwm_agents.zoo.cli import main
 
 NAMES = Servo.observation_names, Servo.action_names
 
@@ -112,3 +115,14 @@ def test_the_steps_before_a_failure_are_used_and_can_train_an_agent():
         found = diagnose(slider_simulator, robot)
     assert found.gap and tiny_sac(target_data=found.target_data).access["target_logged"] == 130
     np.testing.assert_allclose(found.target_data["rewards"], np.array(robot.history)[:130, 2])
+
+
+def test_a_closed_pipe_loses_no_real_step(scratch_folder, monkeypatch):
+    def closed(*args):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("mcwm_agents.zoo.cli.diagnose.print", closed, raising=False)
+    pair = ["--env", "Toy/Servo-v0", "--sim-env", "Toy/Servo-v0"]
+    with suppress(BrokenPipeError):
+        main(["diagnose", *pair, "--steps", "200", "--out", "d"])
+    assert len(np.load("d/target-1.npz")["actions"]) == 200

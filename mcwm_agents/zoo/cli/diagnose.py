@@ -72,13 +72,15 @@ def diagnose(args: argparse.Namespace) -> None:
             names=names,
             trusted=args.trusted,
         )
-    print(json.dumps(found.to_dict(), indent=2) if args.json else found)
-    if args.out:
-        steps = None if args.target_data else diagnosis_page.write_steps(found, args.out)
-        against = args.sim_data or args.sim_env or "its simulator"
-        diagnosis_page.write_page(found, f"{args.target_data or args.env} against {against}", args.out)
-        if not args.json:
-            print(
-                f"\nOpen {args.out / diagnosis_page.PAGE}."
-                + (f" The target's steps are in {steps}." if steps else "")
-            )
+    text = json.dumps(found.to_dict(), indent=2) if args.json else str(found)
+    # The files come first, so that a closed pipe loses no real step.
+    try:
+        if args.out:
+            steps = None if args.target_data else diagnosis_page.write_steps(found, args.out)
+            against = args.sim_data or args.sim_env or "its simulator"
+            diagnosis_page.write_page(found, f"{args.target_data or args.env} against {against}", args.out)
+            if not args.json:
+                text += f"\n\nOpen {args.out / diagnosis_page.PAGE}."
+                text += f" The target's steps are in {steps}." if steps else ""
+    finally:
+        print(text)
