@@ -14,7 +14,7 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.report import build, curves, figures, statistics, tables
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
-from results import paper
+from results import authors, paper
 from results.headline import headline
 
 ROOT = Path(__file__).parents[1]
@@ -36,7 +36,10 @@ def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     yield from _section("Test episodes", tables.results(main))
     if curves is not None:
         yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
-    yield from _section("Beside the paper", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds")
+    yield from _section("Beside the authors' figures", authors.comparison(tables.results(main)))
+    yield from _section(
+        "Beside the paper's contrasts", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds"
+    )
     for title, contrasts in (
         ("MCWMPlus against the others", [c for c in of_main if c.first == "mcwm_plus"]),
         ("The second update", of_updates),

@@ -11,7 +11,7 @@ from mcwm_agents.zoo.study.file import read_study
 from mcwm_agents.zoo.study.manifest import read_manifest
 from mcwm_agents.zoo.study.plan import plan
 from mcwm_agents.zoo.study.runner import own_cells
-from results import paper, publish
+from results import authors, paper, publish
 
 MANIFESTS = [read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES]
 
@@ -24,8 +24,13 @@ def test_the_pages_are_what_the_records_say():
     assert (publish.ROOT / publish.CURVES).exists() == (curves is not None)
 
 
-def test_the_opening_counts_the_verdicts_of_its_table():
+def test_the_opening_counts_the_verdicts_of_its_tables():
     page = (publish.ROOT / publish.PAGE).read_text("utf-8")
+    rows = [
+        line.split(" | ") for line in page.split("### Beside the authors")[1].split("###")[0].splitlines()
+    ]
+    verdicts = [row[5] for row in rows if len(row) > 5][2:]
+    assert f"Of the {len(verdicts)} returns" in page and f"), {verdicts.count('agrees')} agree." in page
     table = page.split("### Beside the paper")[1].split("###")[0]
     counts = [table.count(f"| {verdict} |\n") for verdict in ("agrees", "disagrees", "unresolved")]
     stated = re.search(r"Of our (\d+) contrasts .*?(\d+) agrees?, (\d+) disagrees? and (\d+)", page)
@@ -71,6 +76,16 @@ def test_agreement_with_the_paper(ours, theirs, verdict):
     assert paper.agreement(direction, ours, theirs) == verdict
 
 
+@pytest.mark.parametrize(
+    ("seeds", "mean", "verdict"),
+    [(3, 104.2, "agrees"), (3, 104.4, "differs"), (3, 95.6, "differs"), (2, 900, "too few seeds")],
+)
+def test_agreement_with_the_authors_figures(seeds, mean, verdict):
+    # Our standard error is 1 and theirs 0, so the bound is Student's for two degrees of freedom: 4.303.
+    ours = {"seeds": seeds, "return_mean": mean, "return_sd": 3**0.5}
+    assert authors.agreement(ours, {"seeds": 10, "return_mean": 100, "return_sd": 0}, "return") == verdict
+
+
 def outcome(cell):
     """MC-WM is 100 above each control but DARC. Simulator SAC has no runs, and stock SAC only four."""
     mean = {"mcwm_plus": 900, "mcwm": 300, "forced direct": 300, "darc": 350}.get(cell.group.method, 200)
@@ -103,6 +118,7 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     for line in (
         "58 of 72 runs are finished",
         "| Walker | mcwm_plus | 3 | 1,002.0 ± 1.0 |",
+        "| Walker | darc | 3 | 452 ± 1 | 252 ± 138 | differs | 1.00 ± 0.00 | 17.26 ± 19.03 | differs |",
         f"| Walker | target_sac | return | 133.4 [67.6, 197.9] | {by_100} | agrees |",
         f"| Walker | mbpo | return | 43.9 [−32.2, 120.4] | {by_100} | unresolved |",
         "| Ant | darc | return | above 0 | −50.0 [−50.0, −50.0] | 3 | disagrees |",
