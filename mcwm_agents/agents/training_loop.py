@@ -157,7 +157,7 @@ def _validate_if_due(agent: "EnsembleSAC") -> bool:
 
 
 def run_offline(agent: "EnsembleSAC", callback: BaseCallback) -> None:
-    """Learn from the logged rows alone. The env is neither reset nor stepped."""
+    """Learn from the logged rows alone. The env is neither reset nor stepped, and the logs count rounds."""
     progress, config = agent._progress, agent.config
     agent._fit_units()
     for step in agent._timer.track(
@@ -172,3 +172,8 @@ def run_offline(agent: "EnsembleSAC", callback: BaseCallback) -> None:
         agent._offline_step(step)
         progress.offline_steps += 1
         agent._run_updates(max(config.gradient_steps, 1) * config.update_factor, config.batch_size, "updates")
+        if (
+            progress.offline_steps % config.log_every == 0
+            or progress.offline_steps == progress.offline_horizon
+        ):
+            agent.logger.dump(progress.offline_steps)

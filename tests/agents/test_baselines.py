@@ -1,5 +1,6 @@
 """Each baseline's own mechanism against a known answer, and that it learns a toy pair."""
 
+import csv
 import math
 from dataclasses import replace
 from functools import partial
@@ -347,10 +348,15 @@ def test_h2o_needs_logs_takes_no_target_step_and_resumes_exactly(scratch_folder,
     assert "pass logged ones with --target-data" in capsys.readouterr().err
 
     np.savez("log.npz", **logged(gym.make(WALKER), 100))
-    logs, settings = ("--target-data", "log.npz"), {"offline_steps": 70, "sim_ratio": 2, "steps": 0}
+    logs, settings = (
+        ("--target-data", "log.npz"),
+        {"offline_steps": 70, "log_every": 25, "sim_ratio": 2, "steps": 0},
+    )
     assert train("h2o", "whole", *logs, checkpoint_seconds=0, **settings) == 0
     access = summary("whole")["access"]
     assert (access["target_train"], access["target_logged"], access["simulator"]) == (0, 100, 100 + 2 * 70)
+    rows = csv.DictReader((scratch_folder / "whole/metrics.csv").read_text().splitlines())
+    assert [row["step"] for row in rows if row["h2o/simulator_weight"]] == ["25", "50", "70"]
     crashed(Interleaving, "step", 50, "h2o", "broken", *logs, checkpoint_seconds=0, **settings)
     assert main(["train", "--resume", "--run-dir", "broken"]) == 0
     assert "exactly." in capsys.readouterr().out and results("broken") == results("whole")

@@ -113,6 +113,10 @@ class AgentTrainer(Trainer):
         ahead = progress.waiting if self.holds_steps_back else max(model.config.round_steps, model.n_envs)
         return ahead > 0 and any(model._fits_at(progress.online_step + k) for k in range(1, ahead + 1))
 
+    @property
+    def logged_step(self) -> int:
+        return self.model.num_timesteps or self.model._progress.offline_steps
+
     def simulator_progress(self) -> tuple[int, int] | None:
         model = self.model
         return (

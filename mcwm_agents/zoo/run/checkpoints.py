@@ -79,7 +79,7 @@ class Checkpoints(BaseCallback):
     def _note_position(self) -> None:
         """Where the checkpoint stands, in words and on the logs' axis, whose simulator steps end at 0."""
         step = self.saved_step or 0
-        self.position, self.last_logged_step = f"step {step:,}", step
+        self.position, self.last_logged_step = f"step {step:,}", self.trainer.logged_step
         if (pretraining := self.trainer.simulator_progress()) is not None:
             step, length = pretraining
             self.position, self.last_logged_step = f"simulator step {step:,}", step - length

@@ -219,5 +219,5 @@ def _test(trainer: Trainer) -> dict[str, Any]:
         env, seeds = trainer.envs.for_test(), timer.track(config.test.seeds, "Testing")
         test = evaluate(trainer.act, env, seeds, trainer.violated, config.test.max_steps)
     log_measured(model.logger, "test", {name: value for name, value in test.items() if name != "episodes"})
-    model.logger.dump(model.num_timesteps)
+    model.logger.dump(trainer.logged_step)
     return test

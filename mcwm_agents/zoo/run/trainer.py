@@ -73,6 +73,11 @@ class Trainer(ABC):
         """Whether a long fit is next, or follows the next rollout."""
         return False
 
+    @property
+    def logged_step(self) -> int:
+        """Where the curves stand once any simulator phase is over."""
+        return self.model.num_timesteps
+
     def simulator_progress(self) -> tuple[int, int] | None:
         """The steps taken of a simulator phase, and its length, until that phase is over."""
         return None
