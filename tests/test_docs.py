@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import signal
 import tomllib
 from collections import ChainMap
@@ -22,6 +23,9 @@ from mcwm_agents.agents.vgdf import VGDFConfig
 from mcwm_agents.schema import leaves
 from mcwm_agents.world_models.fitting import FitConfig
 from mcwm_agents.zoo.cli import main
+from mcwm_agents.zoo.cli.parser import build_parser
+from mcwm_agents.zoo.run.build import build_trainer
+from mcwm_agents.zoo.run.config import from_arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,6 +68,39 @@ def test_the_readmes_example_finds_the_gap_and_trains(scratch_folder, capsys):
     found = re.search(r"delta_obs_2 = .*\n +\+ (\S+) \* obs_1 ", capsys.readouterr().out)
     assert float(found[1]) == pytest.approx(0.15, rel=0.02)
     assert MCWMPlus.load("agent").access["target_train"] == 80
+
+
+def blocks(language):
+    return [
+        code
+        for page in PAGES
+        for code in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
+    ]
+
+
+def commands():
+    for line in re.split(r"\n|&&", "".join(blocks("sh")).replace("\\\n", "")):
+        words = shlex.split(re.sub(r"python (train|evaluate)\.py", r"mcwm \1", line), comments=True)
+        if words[:1] == ["mcwm"]:
+            yield words[1:]
+
+
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_a_documented_command_has_real_flags_and_settings(words, monkeypatch):
+    args = build_parser().parse_args([word.replace("$SLURM_ARRAY_TASK_ID", "1") for word in words])
+    if words[0] != "train" or not args.env or args.conf_file or args.target_data or args.pretrained:
+        return
+    # The contributor's agent has its own test.
+    if ":" not in (args.algo or "") and args.device != "cuda":
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        trainer = build_trainer(from_arguments(args), trusted=False)
+        trainer.envs.close()
+        assert trainer.config.env == args.env
+
+
+def test_the_snippets_of_the_suites_page_run(capsys):
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text("utf-8"), re.S)), {})
+    assert capsys.readouterr().out.startswith("False 0.0\n")
 
 
 TASK, AGENT = re.findall(r"```python\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.S)
