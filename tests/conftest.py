@@ -47,13 +47,3 @@ def graph_device(request, monkeypatch):
 def no_figures(monkeypatch):
     for module in ("curves", "figures", "score_figures"):
         monkeypatch.setattr(f"mcwm_agents.zoo.report.{module}.pictures", lambda *args: ())
-
-
-# Whole files that `make test` leaves to `make test-slow`, so that it ends within its time.
-SLOW_FILES = {"after_training", "devices", "examples", "inputs", "mcwm_plus", "one_robot", "placement"}
-SLOW_FILES |= {"real_steps", "resume", "study", "sysid"}
-
-
-def pytest_itemcollected(item):
-    if item.path.stem.removeprefix("test_") in SLOW_FILES:
-        item.add_marker(pytest.mark.slow)

@@ -19,7 +19,7 @@ def test_it_finds_the_one_method_that_an_edit_changes(tmp_path, capsys):
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "-C", tmp_path]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Before"]):
         subprocess.run([*git, *words], check=True)
-    path = tmp_path / "mcwm_agents/agents/darc/classifier.py"
+    path = tmp_path / "mcwm_agents/agents/domain_classifier.py"
     path.write_text(path.read_text().replace("pair_loss + step_loss", "pair_loss + 1.000001 * step_loss"))
 
     assert not compare.compare("HEAD", None, ["darc", "target_sac"], [TASK], tmp_path)

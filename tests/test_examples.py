@@ -18,7 +18,7 @@ from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.run.provenance import CODE_FINGERPRINT
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.usefixtures("scratch_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("scratch_folder")]
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +72,6 @@ def test_the_tutorial(capsys):
 
 
 # Not imported here: it would replace Gymnasium's `TimeLimit` for every later test.
-@pytest.mark.slow
 @pytest.mark.skipif(importlib.util.find_spec("rl_zoo3") is None, reason="needs RL Zoo")
 def test_rl_zoo_trains_and_plays_our_agent():
     script = [sys.executable, ROOT / "examples/rl_zoo.py"]
@@ -100,7 +99,7 @@ def test_rl_zoo_trains_and_plays_our_agent():
 
 @pytest.mark.parametrize(
     "compiler",
-    [{}, pytest.param({"CC": "false"}, marks=pytest.mark.slow)],
+    [{}, {"CC": "false"}],
     ids=["as it is", "without a compiler"],
 )
 def test_the_wheel_runs_with_its_packaged_configs(compiler, tmp_path):

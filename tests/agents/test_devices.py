@@ -24,6 +24,8 @@ from mcwm_agents import RoutedWorldModel
 from mcwm_agents.errors import InputError
 from mcwm_agents.nn import graphs
 
+pytestmark = pytest.mark.slow
+
 ending = partial(Slider, ends_beyond=1.2)
 OBS = np.array([[-0.5, 1.0], [0.7, 1.0]])
 

@@ -19,6 +19,8 @@ from mcwm_agents.world_models.router import Router
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.run.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.slow
+
 EPISODE = (1, "episode")
 
 

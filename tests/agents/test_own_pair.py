@@ -261,7 +261,8 @@ def test_the_world_model_on_its_own():
         outcome = {"next_observations": obs + np.sin(4 * action) - drag * obs**2, "rewards": obs[:, 0]}
         return {"observations": obs, "actions": action, "terminals": np.zeros(count), **outcome}
 
-    world = RoutedWorldModel(ensemble={"hidden": [32, 32], "epochs": 30, "learning_rate": 1e-2})
+    ensemble = {"hidden": [32, 32], "epochs": 30, "batch_size": 64, "learning_rate": 1e-2}
+    world = RoutedWorldModel(ensemble=ensemble)
     with pytest.raises(InputError, match="not fitted"):
         world.predict([0], [0])
     with pytest.raises(InputError, match=r"sim_data has \(2, 1\)"):

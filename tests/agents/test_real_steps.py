@@ -17,7 +17,7 @@ from mcwm_agents.zoo.algorithms import algorithm_class
 from mcwm_agents.zoo.cli import main
 from mcwm_agents.zoo.yaml_io import dump_yaml
 
-pytestmark = pytest.mark.usefixtures("scratch_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("scratch_folder")]
 
 
 class Plant(Slider):

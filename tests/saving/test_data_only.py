@@ -103,7 +103,7 @@ def test_a_file_holds_no_object_and_its_code_is_asked_for_before_a_step(make):
         loaded.learn(5)
     assert not env.history
     loaded.rules, loaded.learning_rate = code.values()
-    assert loaded.learn(5).access["target_train"] == 80
+    assert loaded.learn(5, reset_num_timesteps=False).num_timesteps == 80
     assert make.cls.load(file, Slider, rules=None, learning_rate=0.1, **simulator_for(make)).learn(1)
 
 

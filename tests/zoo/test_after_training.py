@@ -15,7 +15,7 @@ from toys import Slider, same, stored, tiny_mcwm, tiny_plus, tiny_sac
 from mcwm_agents import MCWM
 from mcwm_agents.zoo.cli import main
 
-pytestmark = pytest.mark.usefixtures("scratch_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("scratch_folder")]
 
 
 def contents(folder):
@@ -26,7 +26,7 @@ def resume(steps):
     return main(["train", "--resume", "--run-dir", "r", "-n", str(steps)])
 
 
-@pytest.mark.parametrize("algo", [pytest.param("mcwm", marks=pytest.mark.slow), "mcwm_plus", "sac"])
+@pytest.mark.parametrize("algo", ["mcwm", "mcwm_plus", "sac"])
 def test_a_finished_run_is_extended_to_a_new_total(algo, capsys):
     assert train(algo, "r", env=TOY[: 2 if algo == "sac" else 4]) == 0
     first, files = summary("r"), contents("r")

@@ -45,6 +45,8 @@ METHOD = """
 from stable_baselines3 import SAC
 from mcwm_agents import EnsembleSAC
 
+pytestmark = pytest.mark.slow
+
 class Stock(SAC):
     def __init__(self, policy, env, sim_env, learning_starts=10, **settings):
         super().__init__(policy, env, learning_starts=learning_starts, **settings)
@@ -181,7 +183,6 @@ def test_a_new_run_joins_the_stored_records_of_its_version(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("name", "like"), [("Stock", "sac"), ("Ours", "target_sac")])
-@pytest.mark.slow
 def test_a_users_algorithm_that_takes_a_simulator_gets_one_in_every_command(name, like):
     methods = {"mine": {"algo": f"my_method:{name}", "hyperparams": SETTINGS[like]}}
     assert plan(read_study(study_file(methods=methods))).groups[0].files.keys() == {"algorithm"}
@@ -209,7 +210,6 @@ def mcwm(*words, cwd):
     return done.stdout
 
 
-@pytest.mark.slow
 def test_a_run_with_its_own_modules_resumes_after_its_project_has_moved(project, monkeypatch):
     crashed(EnsembleSAC, "_store_transition", 90, "target_sac", "runs/r", env=("--env", "my_plant:Plant-v0"))
     monkeypatch.chdir(project.parent)

@@ -12,7 +12,7 @@ from mcwm_agents.zoo.study.process import Processes
 from mcwm_agents.zoo.study.streams import CudaStreams
 from mcwm_agents.zoo.yaml_io import dump_yaml, load_yaml
 
-pytestmark = pytest.mark.usefixtures("scratch_folder")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("scratch_folder")]
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,6 @@ def records(out):
 
 
 @pytest.mark.parametrize("algo", ["mcwm", "mcwm_plus"])
-@pytest.mark.slow
 def test_a_killed_run_resumes_exactly(algo, graph_device, capsys):
     flags = "--device", graph_device, "--cuda-graphs"
     assert train(algo, "whole", *flags) == 0
@@ -58,7 +57,6 @@ def test_a_run_goes_on_elsewhere_and_its_record_says_so(graph_device, capsys):
     assert main(["report", "cut"]) == 0
 
 
-@pytest.mark.slow
 def test_a_cells_numbers_do_not_depend_on_its_neighbours(graph_device, capsys):
     assert study("alone", graph_device, "--cuda-graphs", "--workers", "1") == 0
     assert study("together", graph_device, "--cuda-graphs", "--workers", "4") == 0
@@ -68,7 +66,6 @@ def test_a_cells_numbers_do_not_depend_on_its_neighbours(graph_device, capsys):
     assert [log.read_text().count("Test of ") for log in Path("together/logs").iterdir()] == [1] * 4
 
 
-@pytest.mark.slow
 def test_seeds_from_other_devices_join_one_study(graph_device):
     algos = ("target_sac",)
     assert study("out", graph_device, "--cuda-graphs", algos=algos, seeds=[0]) == 0
