@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--pretrained",
         type=Path,
         metavar="ZIP",
-        help="for mcwm_plus, another run's pretrained.zip, in place of the simulator",
+        help="another run's pretrained.zip, in place of learning in the simulator",
     )
     train.add_argument(
         "--shared-phases",
