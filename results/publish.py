@@ -14,13 +14,17 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.report import build, curves, figures, statistics, tables
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
-from results import authors, paper
+from results import authors, paper, scarce, third_party
 from results.headline import headline
 
 ROOT = Path(__file__).parents[1]
 RECORDS = ROOT / "results/reference"
 README, PAGE, CURVES = "README.md", "docs/results.md", "docs/pictures/curves.png"
-STUDIES = ("reference", "routes", "match", "updates")
+# The studies whose records are of results version 1, and those that are run at the present versions.
+FIRST, PRESENT = (
+    ("version1", "routes", "match", "updates"),
+    ("reference", "scarce", "finetune", "odrl_hopper"),
+)
 START, END = "<!-- Written by python -m results.publish -->", "<!-- End of the written part -->"
 
 
@@ -30,7 +34,18 @@ def _section(title: str, table: tables.Table, count: str = "seeds") -> Iterator[
         yield from (f"### {title}", markdown_table(replace(table, rows=rows)), table.caption)
 
 
-def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
+def _present_sections(studies: Sequence[Study]) -> Iterator[str]:
+    main, few_steps, finetune, odrl = studies
+    results = tables.results(main)
+    yield from _section("Scarce steps", scarce.table(few_steps))
+    yield from _section("The reference study", results)
+    yield from _section("The reference study beside the authors' figures", authors.comparison(results))
+    against = tables.contrasts(statistics.contrasts(finetune))
+    yield from _section("MCWMPlus against fine-tuning", against, "return_pairs")
+    yield from _section("One of ODRL's tasks", third_party.comparison(tables.results(odrl)))
+
+
+def _first_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     main, routes, match, _ = studies
     of_main, of_routes, of_match, of_updates = map(statistics.contrasts, studies)
     yield from _section("Test episodes", tables.results(main))
@@ -49,6 +64,12 @@ def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     on_ant, on_walker = tables.exact_match(routes), tables.exact_match(match)
     yield from _section("The exact-match check", replace(on_ant, rows=[*on_ant.rows, *on_walker.rows]))
     yield from _section("Routes", tables.routing(main))
+
+
+def _status(studies: Sequence[Study], notes: Sequence[str] = ()) -> str:
+    lines = [f"{study.manifest.title}: {build.progress(study)}" for study in studies]
+    lines += [*filter(None, dict.fromkeys(map(build.conditions, studies))), *notes]
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def _front(main: Study, curves: Image | None) -> Iterator[str]:
@@ -75,16 +96,15 @@ def _filled(page: Path, blocks: Iterable[str]) -> str:
 
 def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], bytes | None]:
     """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
-    studies, notes = build.checked_studies(records, STUDIES)
-    curves = _curves(studies[0])
-    status = [f"{study.manifest.title}: {build.progress(study)}" for study in studies]
-    status += [*filter(None, dict.fromkeys(map(build.conditions, studies))), *notes]
-    # The tables of contrasts share a caption, which is said under the first.
-    sections = dict.fromkeys(_sections(studies, curves))
-    blocks: dict[str, Iterable[str]] = {
-        README: _front(studies[0], curves),
-        PAGE: ["\n".join(f"- {line}" for line in status), *sections],
-    }
+    studies, notes = build.checked_studies(records, FIRST + PRESENT)
+    first, present = studies[: len(FIRST)], studies[len(FIRST) :]
+    curves = _curves(first[0])
+    page = [
+        *("## The figures at results version 1", _status(first, notes), *_first_sections(first, curves)),
+        *("## The figures at the present versions", _status(present), *_present_sections(present)),
+    ]
+    # A caption that several tables share is said under the first.
+    blocks: dict[str, Iterable[str]] = {README: _front(first[0], curves), PAGE: dict.fromkeys(page)}
     return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
 
 

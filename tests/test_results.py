@@ -13,7 +13,9 @@ from mcwm_agents.zoo.study.plan import plan
 from mcwm_agents.zoo.study.runner import own_cells
 from results import authors, paper, publish
 
-MANIFESTS = [read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES]
+MANIFESTS = {
+    name: read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.FIRST + publish.PRESENT
+}
 
 
 def test_the_pages_are_what_the_records_say():
@@ -37,21 +39,22 @@ def test_the_opening_counts_the_verdicts_of_its_tables():
     assert list(map(int, stated.groups())) == [sum(counts), *counts]
 
 
-def test_the_studies_share_their_cells_and_run_each_once():
-    own = [[cell.folder for cell in own_cells(manifest)] for manifest in MANIFESTS]
-    assert list(map(len, own)) == [72, 6, 2, 3]
-    everything = {cell.folder for manifest in MANIFESTS for cell in manifest.cells()}
+@pytest.mark.parametrize(
+    ("names", "counts"), [(publish.FIRST, [72, 6, 2, 3]), (publish.PRESENT, [72, 60, 9, 9])]
+)
+def test_the_studies_share_their_cells_and_run_each_once(names, counts):
+    manifests = [MANIFESTS[name] for name in names]
+    own = [[cell.folder for cell in own_cells(manifest)] for manifest in manifests]
+    assert list(map(len, own)) == counts
+    everything = {cell.folder for manifest in manifests for cell in manifest.cells()}
     assert sorted(everything) == sorted(folder for folders in own for folder in folders)
-    assert {seed for manifest in MANIFESTS for seed in manifest.seeds} == {101, 102, 103}
+    assert {seed for manifest in manifests for seed in manifest.seeds} == {101, 102, 103}
 
 
-@pytest.mark.parametrize("stored", MANIFESTS, ids=publish.STUDIES)
-def test_a_studys_file_plans_the_published_cells_of_each_method_whose_version_stands(stored):
-    planned = plan(read_study(str(publish.ROOT / f"results/studies/{stored.name}.yml")))
-    for now, then in zip(planned.groups, stored.groups, strict=True):
-        assert (now.method, now.task) == (then.method, then.task)
-        assert (now.folder == then.folder) == (now.results_version == then.results_version)
-        assert (now.results_version == then.results_version) == (now.method == "sac")
+@pytest.mark.parametrize("name", publish.PRESENT)
+def test_a_present_studys_file_plans_its_published_cells(name):
+    planned = plan(read_study(str(publish.ROOT / f"results/studies/{name}.yml")))
+    assert [group.folder for group in planned.groups] == [group.folder for group in MANIFESTS[name].groups]
 
 
 @pytest.mark.parametrize(
@@ -99,10 +102,25 @@ def outcome(cell):
     return None if cell.group.method == "sim_sac" else facts
 
 
+def present_outcome(cell):
+    """Only seed 101 has run. MCWMPlus scores 700, with or without calibration, and the rest 500."""
+    group = cell.group
+    if cell.seed != 101 or group.method in ("sac", "sim_sac"):
+        return None
+    in_simulator = group.config["hyperparams"].get("env_is_simulator")
+    steps = {"simulator" if in_simulator else "target_train": group.config["n_timesteps"]}
+    return made_up.facts(
+        700 if group.method in ("mcwm_plus", "mcwm_sysid") else 500,
+        train_violations=12,
+        access={"target_train": 0, "target_validation": 1_500} | steps,
+        provenance={"results_version": group.results_version, "later_defaults": group.later_defaults},
+    )
+
+
 def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     records, page, readme = tmp_path / "records", tmp_path / publish.PAGE, tmp_path / publish.README
-    for manifest in MANIFESTS:
-        made_up.write(records, manifest, outcome)
+    for name, manifest in MANIFESTS.items():
+        made_up.write(records, manifest, outcome if name in publish.FIRST else present_outcome)
     (tmp_path / publish.CURVES).parent.mkdir(parents=True)
     for path in (page, readme):
         path.write_text(f"Above.\n{publish.START}\nstale\n{publish.END}\nBelow.\n")
@@ -124,11 +142,16 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
         "| Ant | darc | return | above 0 | −50.0 [−50.0, −50.0] | 3 | disagrees |",
         f"| Ant | its unselected route | return | 1,529.9 [426.9, 2,833.1] | {by_100} | agrees |",
         "| HalfCheetah | mcwm_plus − mcwm | 3 | 600.0 [600.0, 600.0] |",
+        "Scarce steps: 20 of 60 runs are finished",
+        "| Ant | mcwm_sysid | 1 | 700 | 1.00 | 12 | 2,000 | 1,500 | 50,000 | – |",
+        "| Walker | mbpo | 1 | 500 | 351 ± 101 | too few seeds |",
+        "| Walker | mcwm_plus − finetune_sac | 1 | 200.0 | unresolved |",
+        "| Hopper | par | 1 | 500 | 2,922 |",
         "| Ant | mcwm | 3 | 3 | exact |\n| Walker | mcwm | 1 | 1 | exact |",
     ):
         assert line in plain
     assert "sim_sac" not in plain
-    assert plain.count("percentile-bootstrap") == plain.count("Results version") == 1
+    assert plain.count("percentile-bootstrap") == 1
     assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
 
     path = next(records.rglob("summary.json"))

@@ -61,7 +61,7 @@ def spread(header: str, key: str, form: str, absent: str = NONE) -> Column:
 NAMES = (words("Task", "task"), words("Method", "method"), figure("Seeds", "seeds", ",.0f"))
 
 
-def _summaries(study: Study, having: str | None, **paths: str) -> Iterator[tuple[Row, list[Record]]]:
+def summaries(study: Study, having: str | None, **paths: str) -> Iterator[tuple[Row, list[Record]]]:
     """For each task and method whose records have `having`: the mean and SD of each of `paths`."""
     for (task, method), by_seed in study.runs.items():
         runs = [record for record in by_seed.values() if having is None or record.get(having) is not None]
@@ -74,7 +74,7 @@ def _summaries(study: Study, having: str | None, **paths: str) -> Iterator[tuple
 
 def results(study: Study) -> Table:
     rows = []
-    for row, runs in _summaries(
+    for row, runs in summaries(
         study, None, **{m: f"test.{m}_mean" for m in ("return", "violations", "length")}
     ):
         missing = sorted(set(study.manifest.seeds) - {record.summary["seed"] for record in runs})
@@ -146,7 +146,7 @@ def routing(study: Study) -> Table:
     ]
     paths = {name: f"route.{name}" for name in (*(f"{model}_risk" for model in models), "rmse_ratio")}
     rows = []
-    for row, runs in _summaries(study, "route", **paths):
+    for row, runs in summaries(study, "route", **paths):
         counts = Counter(record.get("route.selected") for record in runs)
         forced = any(record.get("route.forced") for record in runs)
         rows.append(row | {"forced": forced} | {model: counts[model] for model in models})
@@ -187,7 +187,7 @@ def exact_match(study: Study) -> Table:
 def residual(study: Study) -> Table:
     names = ("calibration_rmse", "state_parameters", "active_features", "deployed_features")
     rows = []
-    for row, runs in _summaries(study, "residual", **{name: f"residual.{name}" for name in names}):
+    for row, runs in summaries(study, "residual", **{name: f"residual.{name}" for name in names}):
         supports = [support for record in runs if (support := record.get("residual.support")) is not None]
         rows.append(
             row | {"backend": runs[0].get("residual.backend"), "jaccard": statistics.jaccard(supports)}
@@ -224,7 +224,7 @@ def trust(study: Study) -> Table:
         "Confidence weights on the first replay rows at the last fit, and the shares of imagined rows that "
         "failed a predicate, weighed too little or were not finite."
     )
-    return Table("trust", "Trust", caption, columns, [row for row, _ in _summaries(study, "trust", **paths)])
+    return Table("trust", "Trust", caption, columns, [row for row, _ in summaries(study, "trust", **paths)])
 
 
 def access(study: Study) -> Table:
@@ -237,7 +237,7 @@ def access(study: Study) -> Table:
         "simulator_fit": "Simulator, fitting",
     }
     paths = {name: f"access.{name}" for name in headers} | {"updates": "updates", "seconds": "timing.total"}
-    rows = [row for row, _ in _summaries(study, "access", **paths)]
+    rows = [row for row, _ in summaries(study, "access", **paths)]
     columns = [
         *NAMES,
         *(
