@@ -45,12 +45,9 @@ def describe_route(route: Mapping[str, Any]) -> str:
 
 
 def describe_guard(guard: Mapping[str, Any]) -> str:
-    verdict = (
-        "the simulator misleads, so the policy starts afresh"
-        if guard["misleads"]
-        else "the simulator's policy is kept"
-    )
-    return f"{verdict} (its action effects agree by {guard['agreement']:+.1f} standard errors)"
+    verdict = "the policy starts afresh" if guard["misleads"] else "the simulator's policy is kept"
+    agreement = f"the simulator's action effects agree by {guard['agreement']:+.1f} standard errors"
+    return f"{verdict} ({agreement}, with an error ratio of {guard['error_ratio']:.2f})"
 
 
 def describe_means(means: Mapping[str, Any]) -> str:
