@@ -51,6 +51,17 @@ def test_a_hidden_position_is_rewarded_by_its_change():
     assert slow.with_level(rows).reward[0] - rows.reward[0] == pytest.approx(1.0, abs=0.05)
 
 
+def test_a_calibrated_simulators_own_action_cost_is_replaced_by_the_targets():
+    target = drifting()
+    practice = replace(target, reward=target.reward - 2 * target.action[:, 0] ** 2)
+    slow = fitted_slow_reward(target)
+    relabelled, level = slow.relabel_consecutive(target).reward, slow.level
+    slow.refit_to_practice(practice)
+    torch.testing.assert_close(slow.as_in_target(practice).reward, target.reward, atol=1e-3, rtol=0)
+    assert torch.allclose(slow.relabel_consecutive(target).reward, relabelled, atol=1e-3)
+    assert slow.level == pytest.approx(level, abs=1e-3)
+
+
 def test_a_penalty_is_no_change_in_the_slow_part():
     rows = drifting()
     hit = (torch.arange(len(rows)) == 100).float()

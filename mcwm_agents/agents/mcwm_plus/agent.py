@@ -164,20 +164,18 @@ class MCWMPlus(EnsembleSAC):
         """Update the policy's input statistics, and return the latest rows with relabelled rewards."""
         rows = replay.latest(self.config.refit.max_rows)
         self.policy.add_observations(replay.latest(count - self._world.fitted_rows).obs)
-        if not self._learns_from_practice:
-            self._slow_reward.refit(rows, replay.stride)
+        self._slow_reward.refit(rows, replay.stride, keep_level=self._learns_from_practice)
         return self._slow_reward.relabel_consecutive(rows, replay.stride)
 
     def _draw_real(self, batch_size: int) -> Transitions:
         replay, slow = self._replays[0], self._slow_reward
 
+        def at(index: np.ndarray) -> Transitions:
+            return slow.as_in_target(replay.at(index)) if replay is self._practised else replay.at(index)
+
         def read(index: np.ndarray) -> Transitions:
-            rows = replay.at(index)
-            return (
-                slow.with_level(slow.relabel(rows, replay.at(replay.preceding(index))))
-                if slow.active
-                else rows
-            )
+            rows = at(index)
+            return slow.with_level(slow.relabel(rows, at(replay.preceding(index)))) if slow.active else rows
 
         return self._draw(replay, batch_size, "replay", read)
 

@@ -37,6 +37,7 @@ def _episode(agent: "MCWMPlus", calibrated: CalibratedSimulator, budget: int) ->
             reward, flag = simulator.step(choose, violated)
         total, calibrated.steps, calibrated.rows = total + reward, calibrated.steps + 1, calibrated.rows + 1
         replay.current_rows, ended = calibrated.rows, runner.ended or step == length
+        agent._track_units(replay, 1)
         agent._cost.turn_to(COUNTED_AS_ENV)
         agent._cost.add(flag, ended)
         agent._cost.turn_to(0)
@@ -53,14 +54,14 @@ def _learn(agent: "MCWMPlus", calibrated: CalibratedSimulator) -> None:
     assert replay is not None
     if first or calibrated.rows >= calibrated.fitted_rows + config.refit.every:
         agent.policy.add_observations(replay.latest(calibrated.rows - calibrated.fitted_rows).obs)
-        rows = replay.latest(config.refit.max_rows)
-        agent._slow_reward.refit(rows, 1)
+        rows, slow = replay.latest(config.refit.max_rows), agent._slow_reward
+        slow.refit_to_practice(rows)
         with agent._timer.timed("simulator_fit"):
             if first:
                 calibrated.model.load_state_dict(agent._world.sim_model.state_dict())
                 agent._world.imagination.keep_latest(0)
             steps = config.ensemble.first_steps if first else config.ensemble.refit_steps
-            calibrated.model.learn(agent._slow_reward.relabel_consecutive(rows, 1), steps)
+            calibrated.model.learn(slow.relabel_consecutive(slow.as_in_target(rows)), steps)
         calibrated.fitted_rows = calibrated.rows
         agent._world.imagine(replay, agent.actor, agent._target.rules, agent.logger, calibrated.rows)
     agent._practised = replay

@@ -5,7 +5,7 @@ A critic cannot see p, but it can see what makes p change.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -28,12 +28,15 @@ class SlowRewardConfig(Section):
 class SlowReward:
     """Relabels rewards once `decide` has found such a slow part. Until then it changes nothing."""
 
-    state_keys = ("unexplained", "correlation", "action_cost", "level", "limit")
+    state_keys = ("unexplained", "correlation", "action_cost", "practice_cost", "level", "limit")
+    state_defaults: ClassVar = {"practice_cost": None}
 
     def __init__(self, config: SlowRewardConfig | None, action_size: int, device: torch.device | str) -> None:
         self.config = config
         self.unexplained = self.correlation = self.level = self.limit = 0.0
         self.action_cost = torch.zeros(2 * action_size, dtype=torch.float64, device=device)
+        # The calibrated simulator's own fast(a). It may charge for a motor that the target has cut off.
+        self.practice_cost: Tensor | None = None
 
     @property
     def active(self) -> bool:
@@ -61,17 +64,33 @@ class SlowReward:
         self.unexplained = (left.var() / slow.var().clamp(min=CONSTANT_BELOW**2)).item()
         self.correlation = _lag_correlation(slow, pairs)
 
-    def refit(self, rows: Transitions, stride: int = 1) -> None:
-        if self.config is not None and self.active and (pairs := _pairs(rows, stride)).numel():
+    def refit(self, rows: Transitions, stride: int = 1, keep_level: bool = False) -> None:
+        if self.active and (pairs := _pairs(rows, stride)).numel():
             slow = self._separate(rows, pairs)
-            self.level = slow.mean().item()
-            self.limit = self.config.max_change * _changes(slow, pairs).abs().mean().item()
+            if not keep_level:
+                self._measure(slow, pairs)
+
+    def refit_to_practice(self, rows: Transitions) -> None:
+        """Take the level from the calibrated simulator's rows, and leave fast(a) as the target's."""
+        if self.active and (pairs := _pairs(rows, 1)).numel():
+            self.practice_cost = _fit_cost(rows, pairs)
+            self._measure(self._slow(self.as_in_target(rows)), pairs)
+
+    def as_in_target(self, rows: Transitions) -> Transitions:
+        """The calibrated simulator's rows, with the target's fast(a) in place of their own."""
+        if not self.active or self.practice_cost is None:
+            return rows
+        difference = _action_terms(rows) @ (self.action_cost - self.practice_cost)
+        return replace(rows, reward=(rows.reward + difference).float())
+
+    def _measure(self, slow: Tensor, pairs: Tensor) -> None:
+        assert self.config is not None
+        self.level = slow.mean().item()
+        self.limit = self.config.max_change * _changes(slow, pairs).abs().mean().item()
 
     def _separate(self, rows: Transitions, pairs: Tensor) -> Tensor:
-        """Fit fast(a) in differences, where the slow part all but vanishes, and return p."""
-        self.action_cost = _regress(
-            _changes(_action_terms(rows), pairs), _changes(rows.reward.double(), pairs)
-        )
+        """Fit fast(a), and return p."""
+        self.action_cost = _fit_cost(rows, pairs)
         return self._slow(rows)
 
     def relabel(self, rows: Transitions, previous: Transitions) -> Transitions:
@@ -94,6 +113,11 @@ class SlowReward:
 
     def describe(self) -> dict[str, Any]:
         return {"active": self.active, "unexplained": self.unexplained, "correlation": self.correlation}
+
+
+def _fit_cost(rows: Transitions, pairs: Tensor) -> Tensor:
+    """The coefficients of fast(a), fitted in differences, where the slow part all but vanishes."""
+    return _regress(_changes(_action_terms(rows), pairs), _changes(rows.reward.double(), pairs))
 
 
 def _lag_correlation(values: Tensor, pairs: Tensor) -> float:
