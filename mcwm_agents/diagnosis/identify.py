@@ -26,6 +26,10 @@ MIN_CHANGE = 0.01
 # Errors are resolved down to this share of a typical step.
 FLOOR = 1e-4
 LARGEST = 100.0
+# A smaller change in the loss counts as none.
+MIN_GAIN = 2e-3
+# How far the median of the factors on masses, motors and damping may get from 1 before it is put back.
+MAX_DRIFT = 1.25
 
 
 @dataclass(frozen=True)
@@ -141,11 +145,23 @@ class _Fit:
             for share in (1, 0.5, 0.2, 0.05):
                 trial = best | dict(zip(names, np.maximum(now + share * move, least).tolist(), strict=True))
                 if (lower := self.loss(trial)) < loss:
-                    best, loss = trial, lower
+                    best, loss = self._rescaled(trial, lower, names)
                     break
-            if before - loss < 2e-3:
+            if before - loss < MIN_GAIN:
                 break
         return best
+
+    def _rescaled(self, best: Parameters, loss: float, names: Sequence[str]) -> tuple[Parameters, float]:
+        """Where scaling all masses, motors and damping alike changes nothing, a fit drifts that way."""
+        family = self.replay.family
+        free = {own: name for name in names for own in family.members(name) if "." in own}
+        if not free or len(free) < sum("." in name for name in family.parts):
+            return best, loss
+        usual = float(np.median([best[name] for name in free.values()]))
+        if usual == 0 or 1 / MAX_DRIFT < usual < MAX_DRIFT:
+            return best, loss
+        back = best | {name: min(best[name] / usual, LARGEST) for name in free.values()}
+        return (back, own) if (own := self.loss(back)) < loss + MIN_GAIN else (best, loss)
 
     def pruned(self, best: Parameters) -> Parameters:
         """The fewest factors that do as well, if the errors are linear around `best`."""

@@ -114,6 +114,39 @@ def test_a_users_own_xml_in_its_own_units():
     assert_same_steps(Arm("fitted.xml"), Arm("real.xml"))
 
 
+CRANE = """
+<mujoco>
+  <option timestep="0.01"/>
+  <worldbody>
+    <body name="trolley">
+      <joint name="rail" type="slide" axis="1 0 0" damping="2"/>
+      <geom type="box" size="0.1 0.05 0.05" mass="2" contype="0"/>
+      <body name="load">
+        <joint name="swing" axis="0 1 0" damping="0.05"/>
+        <geom type="capsule" fromto="0 0 0 0 0 -0.6" size="0.03" mass="{mass}" contype="0"/>
+      </body>
+    </body>
+  </worldbody>
+  <actuator><motor joint="rail" gear="{gear}"/></actuator>
+</mujoco>
+"""
+
+
+class Crane(Arm):
+    def __init__(self, file):
+        super().__init__(file)
+        self.action_space = gym.spaces.Box(0, 100, (1,))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_whose_scale_is_free_gets_the_fewest_factors(seed):
+    """Its steps stay the same if the masses, the motor and the damping are all scaled alike."""
+    Path("sim.xml").write_text(CRANE.format(mass=1, gear=20))
+    Path("real.xml").write_text(CRANE.format(mass=1.8, gear=13))
+    found = diagnose(Crane("sim.xml"), Crane("real.xml"), steps=200, seed=seed)
+    assert found.parameters == pytest.approx({"mass.load": 1.8, "actuator_strength.rail": 0.65}, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
