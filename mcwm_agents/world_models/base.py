@@ -43,8 +43,8 @@ class Candidate(Predictor, Protocol):
 class Replayer(Protocol):
     """A candidate that is fitted anew at each routing, and needs a row's earlier actions to predict it."""
 
-    def replayed(self, split: Split, index: Tensor) -> Tensor:
-        """The mean [s'; r] for the rows of `split` at `index`."""
+    def replayed(self, split: Split, index: Tensor, learned: Tensor) -> Tensor:
+        """The mean [s'; r] for the rows of `split` at `index`. `learned` is the best other candidate's."""
 
 
 @dataclass(frozen=True)

@@ -83,16 +83,26 @@ class Router:
                         model.fit(split)
             index, judged = split.calibration_index, self.rounds[-1]["target_rows"] if self.rounds else 0
             index = index[first_row + index >= judged]
-            calibration, self.scale, self.risks = rows[index], risk_scale(split.train), {}
-            for name, model in self.candidates.items():
-                replays = isinstance(model, Replayer)
-                outcome = model.replayed(split, index) if replays else mean_outcome(model, calibration)
-                self.risks[name] = _risk_of(outcome, calibration, self.scale)
+            self.scale = risk_scale(split.train)
+            self.risks = self._judged(split, index, rows[index])
         self.selected = lowest_risk(self.risks) if route == "auto" else route
         self.rounds.append(
             {"target_rows": first_row + len(rows), "selected": self.selected, **self.named_risks()}
         )
         return split
+
+    def _judged(self, split: Split, index: Tensor, calibration: Transitions) -> dict[str, float]:
+        replayers = {name: model for name, model in self.candidates.items() if isinstance(model, Replayer)}
+        outcomes = {
+            name: mean_outcome(model, calibration)
+            for name, model in self.candidates.items()
+            if name not in replayers
+        }
+        risks = {name: _risk_of(outcome, calibration, self.scale) for name, outcome in outcomes.items()}
+        for name, model in replayers.items():
+            best = min(outcomes, key=lambda own: (not math.isfinite(risks[own]), risks[own]))
+            risks[name] = _risk_of(model.replayed(split, index, outcomes[best]), calibration, self.scale)
+        return risks
 
     def refit(self, rows: Transitions, first_row: int) -> Split:
         """Update the deployed candidate alone."""

@@ -54,6 +54,19 @@ def test_a_failed_fit_falls_back_on_the_learned_models():
     assert facts["route"]["selected"] != "calibrated"
 
 
+def test_exact_physics_wins_however_wrong_the_tuned_models_reward_is(monkeypatch):
+    model = agent({"gravity": 0.5})
+    tuned = model._world.router.candidates["tuned"]
+
+    def predict(*inputs, right=tuned.predict):
+        prediction = right(*inputs)
+        return prediction._replace(reward=prediction.reward + 100)
+
+    monkeypatch.setattr(tuned, "predict", predict)
+    route = model.learn(70).diagnostics()["route"]
+    assert route["selected"] == "calibrated" and route["tuned_risk"] > 5 * route["direct_risk"]
+
+
 def test_it_calibrates_from_a_log_alone_after_a_shared_pretraining(tmp_path):
     tiny_plus(HOPPER).pretrain().save(tmp_path / "file")
     log = logged(gym.make(HOPPER, shift={"mass": 1.5}), 100)

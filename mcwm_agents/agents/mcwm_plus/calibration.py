@@ -19,7 +19,7 @@ from mcwm_agents.diagnosis.steps import Steps
 from mcwm_agents.errors import InputError
 from mcwm_agents.interaction.simulator import Simulator
 from mcwm_agents.schema import Count, Section
-from mcwm_agents.world_models.base import ModelSpec, Prediction, Predictor, mean_outcome
+from mcwm_agents.world_models.base import ModelSpec, Prediction, Predictor
 from mcwm_agents.world_models.splits import Split
 from mcwm_agents.world_models.stepped import SteppedEnsemble
 
@@ -96,12 +96,11 @@ class CalibratedSimulator:
         # Between routings the parameters stand.
         return split
 
-    def replayed(self, split: Split, index: Tensor) -> Tensor:
-        """[s'; r] for those rows. What physics cannot give is the fallback's, and so decides nothing."""
+    def replayed(self, split: Split, index: Tensor, learned: Tensor) -> Tensor:
+        """[s'; r] for those rows. What physics cannot give comes from `learned`, and so decides nothing."""
         assert self._physics is not None
         physics, steps = self._physics, self._steps(split)[index.numpy()]
-        outcome = mean_outcome(self._fallback, split.rows[index])
-        predicted = torch.as_tensor(physics.predict(steps, self.parameters)[:, :-1], device=outcome.device)
+        predicted = torch.as_tensor(physics.predict(steps, self.parameters)[:, :-1], device=learned.device)
         known = np.outer(
             physics.sensors.unclipped(steps.obs), np.isin(range(self._spec.obs_size), physics.columns)
         )
@@ -109,9 +108,9 @@ class CalibratedSimulator:
         state = (
             self._spec.units.obs_in(predicted)
             .float()
-            .where(torch.as_tensor(known, device=outcome.device), outcome[:, :-1])
+            .where(torch.as_tensor(known, device=learned.device), learned[:, :-1])
         )
-        return joint(state, outcome[:, -1])
+        return joint(state, learned[:, -1])
 
     def predict(self, obs: Tensor, action: Tensor, generator: torch.Generator | None = None) -> Prediction:
         return (self.model if self.fitted_rows else self._fallback).predict(obs, action, generator)
