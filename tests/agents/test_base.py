@@ -95,7 +95,7 @@ def test_a_callback_can_stop_training_and_no_step_is_lost(make, stop_at):
     env = Slider()
     model = make(env, eval_env=Slider)
     model.learn(100, EachStep(lambda model: model.num_timesteps != stop_at))
-    counted_as = "simulator" if model.config.env_is_simulator else "target_train"
+    counted_as = "simulator" if model.config.trains_in_simulator else "target_train"
     assert model.access[counted_as] == len(env.history) == stop_at
     model.learn(100 - stop_at, reset_num_timesteps=False)
     rows = stored(model, 100)

@@ -90,7 +90,7 @@ def test_an_agent_that_trains_in_the_simulator_has_no_training_violation():
     assert model.replay_buffer.violations.any() and model.diagnostics()["train_violations"] == 0
 
 
-def test_training_violations_go_on_through_a_file_and_a_new_target():
+def test_training_violations_go_on_through_a_file_and_a_new_target(scratch_folder):
     first, second = Slider(), Slider(drift=1.0)
     tiny_sac(first, validation=None).learn(70).save("agent")
     model = tiny_sac.cls.load("agent", second, same_target=False).learn(30)

@@ -45,8 +45,6 @@ METHOD = """
 from stable_baselines3 import SAC
 from mcwm_agents import EnsembleSAC
 
-pytestmark = pytest.mark.slow
-
 class Stock(SAC):
     def __init__(self, policy, env, sim_env, learning_starts=10, **settings):
         super().__init__(policy, env, learning_starts=learning_starts, **settings)
