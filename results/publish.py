@@ -68,7 +68,12 @@ def _first_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[
 
 def _status(studies: Sequence[Study], notes: Sequence[str] = ()) -> str:
     lines = [f"{study.manifest.title}: {build.progress(study)}" for study in studies]
-    lines += [*filter(None, dict.fromkeys(map(build.conditions, studies))), *notes]
+    conditions = [build.conditions(study) for study in studies]
+    if len(set(conditions)) > 1:
+        lines = [f"{line} {own or ''}".strip() for line, own in zip(lines, conditions, strict=True)]
+    elif conditions[0]:
+        lines.append(conditions[0])
+    lines += notes
     return "\n".join(f"- {line}" for line in lines)
 
 
