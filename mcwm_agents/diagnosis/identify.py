@@ -28,6 +28,9 @@ FLOOR = 1e-4
 LARGEST = 100.0
 # A smaller change in the loss counts as none.
 MIN_GAIN = 2e-3
+# A far-off value is taken only if it lowers the loss by this much, which noise does not.
+MIN_JUMP_GAIN = 0.05
+MAX_JUMPS = 5
 # How far the median of the factors on masses, motors and damping may get from 1 before it is put back.
 MAX_DRIFT = 1.25
 
@@ -61,8 +64,10 @@ def identify(replay: PhysicsReplay, target: Steps, draw: np.random.Generator) ->
     for _ in range(2):
         kept = fit.pruned(best)
         best = fit.solve(kept, [name for name in kept if name != DELAY])
-        if fit.size(fit.errors(best)) < 10 * FLOOR:
+        if fit.is_exact(best):
             break
+    else:
+        best = fit.unstalled(best)
     best = fit.confirmed(best, held)
 
     predict = partial(replay.predict, parameters=best)
@@ -76,6 +81,10 @@ def identify(replay: PhysicsReplay, target: Steps, draw: np.random.Generator) ->
         accepted = not by_replay(predict, rows, names, draw, noise).differs.any()
     explained, noise_share = (float(part / max(before, 1e-300)) for part in (max(before - after, 0), floor))
     return Identification(best, accepted, explained, noise_share, noise)
+
+
+def _least(name: str) -> float:
+    return 0.01 if name.startswith(("mass", "friction")) else 0.0
 
 
 class _Fit:
@@ -126,7 +135,7 @@ class _Fit:
     def solve(self, start: Parameters, names: Sequence[str], rounds: int = 15) -> Parameters:
         """Gauss-Newton steps on the reweighted errors, within a trust region."""
         best, loss = start, self.loss(start)
-        least = np.array([0.01 if name.startswith(("mass", "friction")) else 0.0 for name in names])
+        least = np.array([_least(name) for name in names])
         for _ in range(rounds if names else 0):
             errors, now = self.errors(best), np.array([best.get(name, 1.0) for name in names])
             slopes, move = self._slopes(best, names, errors), np.zeros(len(names))
@@ -150,6 +159,34 @@ class _Fit:
             if before - loss < MIN_GAIN:
                 break
         return best
+
+    def is_exact(self, parameters: Parameters) -> bool:
+        return self.size(self.errors(parameters)) < 10 * FLOOR
+
+    def unstalled(self, best: Parameters) -> Parameters:
+        """Tries each factor far from its value, since small moves can stall short of the answer."""
+        family = self.replay.family
+        for _ in range(MAX_JUMPS):
+            kept = [name for name in best if name != DELAY]
+            jumped = self._jump(best, kept)
+            if jumped is None and not self.is_exact(best):
+                # A factor that stalled near 1 has been pruned.
+                covered = {own for name in kept for own in family.members(name)}
+                jumped = self._jump(best, [name for name in family.parts if name not in covered])
+            if jumped is None:
+                break
+            best = self.solve(jumped, [name for name in jumped if name != DELAY])
+        return best
+
+    def _jump(self, best: Parameters, names: Sequence[str]) -> Parameters | None:
+        """The best change of one factor to a far-off value, if it is a clear gain."""
+        trials = (
+            best | {name: float(np.clip(value, _least(name), LARGEST))}
+            for name in names
+            for value in (0, best.get(name, 1) / 2, best.get(name, 1) * 2, 1)
+        )
+        jumped = min(trials, key=self.loss, default=best)
+        return jumped if self.loss(best) - self.loss(jumped) >= MIN_JUMP_GAIN else None
 
     def _rescaled(self, best: Parameters, loss: float, names: Sequence[str]) -> tuple[Parameters, float]:
         """Where scaling all masses, motors and damping alike changes nothing, a fit drifts that way."""

@@ -10,6 +10,10 @@ from gymnasium.utils import EzPickle
 from toys import logged
 
 from mcwm_agents import diagnose
+from mcwm_agents.diagnosis.identify import identify
+from mcwm_agents.diagnosis.physics import PhysicsReplay
+from mcwm_agents.diagnosis.replay import EnvReplay
+from mcwm_agents.diagnosis.steps import Steps
 from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.cli import main
 
@@ -145,6 +149,16 @@ def test_a_model_whose_scale_is_free_gets_the_fewest_factors(seed):
     Path("real.xml").write_text(CRANE.format(mass=1.8, gear=13))
     found = diagnose(Crane("sim.xml"), Crane("real.xml"), steps=200, seed=seed)
     assert found.parameters == pytest.approx({"mass.load": 1.8, "actuator_strength.rail": 0.65}, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_fit_that_stalls_still_finds_every_dead_motor():
+    """A trained policy took these steps. With this draw of rows, small moves alone miss one motor."""
+    steps = Steps.of(**np.load(Path(__file__).with_name("ant_policy_steps.npz")))
+    replay = PhysicsReplay(EnvReplay(gym.make("MCWM/AntBroken-v5", domain="simulator"), 300, 0))
+    found = identify(replay, steps, np.random.default_rng(2543811288))
+    dead = {f"actuator_strength.{joint}": 0 for joint in ("hip_2", "ankle_2", "hip_3", "ankle_3")}
+    assert found.accepted and found.best == pytest.approx(dead, abs=0.01)
 
 
 @pytest.mark.parametrize(
