@@ -180,13 +180,14 @@ class _Fit:
 
     def _jump(self, best: Parameters, names: Sequence[str]) -> Parameters | None:
         """The best change of one factor to a far-off value, if it is a clear gain."""
-        trials = (
-            best | {name: float(np.clip(value, _least(name), LARGEST))}
-            for name in names
-            for value in (0, best.get(name, 1) / 2, best.get(name, 1) * 2, 1)
-        )
-        jumped = min(trials, key=self.loss, default=best)
-        return jumped if self.loss(best) - self.loss(jumped) >= MIN_JUMP_GAIN else None
+        jumped, lowest = None, self.loss(best) - MIN_JUMP_GAIN
+        for name in names:
+            now = best.get(name, 1.0)
+            far = np.clip([0, now / 2, now * 2, 1], _least(name), LARGEST).tolist()
+            for value in dict.fromkeys(far):
+                if value != now and (loss := self.loss(best | {name: value})) < lowest:
+                    jumped, lowest = best | {name: value}, loss
+        return jumped
 
     def _rescaled(self, best: Parameters, loss: float, names: Sequence[str]) -> tuple[Parameters, float]:
         """Where scaling all masses, motors and damping alike changes nothing, a fit drifts that way."""
