@@ -66,14 +66,17 @@ def _first_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[
     yield from _section("Routes", tables.routing(main))
 
 
-def _status(studies: Sequence[Study], notes: Sequence[str] = ()) -> str:
+def _status(studies: Sequence[Study]) -> str:
     lines = [f"{study.manifest.title}: {build.progress(study)}" for study in studies]
     conditions = [build.conditions(study) for study in studies]
     if len(set(conditions)) > 1:
         lines = [f"{line} {own or ''}".strip() for line, own in zip(lines, conditions, strict=True)]
     elif conditions[0]:
         lines.append(conditions[0])
-    lines += notes
+    return _bullets(lines)
+
+
+def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
@@ -105,7 +108,8 @@ def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str],
     first, present = studies[: len(FIRST)], studies[len(FIRST) :]
     curves = _curves(first[0])
     page = [
-        *("## The figures at results version 1", _status(first, notes), *_first_sections(first, curves)),
+        *(("Across all the records on this page:", _bullets(notes)) if notes else ()),
+        *("## The figures at results version 1", _status(first), *_first_sections(first, curves)),
         *("## The figures at the present versions", _status(present), *_present_sections(present)),
     ]
     # A caption that several tables share is said under the first.
