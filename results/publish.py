@@ -34,23 +34,23 @@ def _section(title: str, table: tables.Table, count: str = "seeds") -> Iterator[
         yield from (f"### {title}", markdown_table(replace(table, rows=rows)), table.caption)
 
 
-def _present_sections(studies: Sequence[Study]) -> Iterator[str]:
+def _present_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
     main, few_steps, finetune, odrl = studies
     results = tables.results(main)
     yield from _section("Scarce steps", scarce.table(few_steps))
     yield from _section("The reference study", results)
+    if curves is not None:
+        yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
     yield from _section("The reference study beside the authors' figures", authors.comparison(results))
     against = tables.contrasts(statistics.contrasts(finetune))
     yield from _section("MCWMPlus against fine-tuning", against, "return_pairs")
     yield from _section("One of ODRL's tasks", third_party.comparison(tables.results(odrl)))
 
 
-def _first_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
+def _first_sections(studies: Sequence[Study]) -> Iterator[str]:
     main, routes, match, _ = studies
     of_main, of_routes, of_match, of_updates = map(statistics.contrasts, studies)
     yield from _section("Test episodes", tables.results(main))
-    if curves is not None:
-        yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
     yield from _section("Beside the authors' figures", authors.comparison(tables.results(main)))
     yield from _section(
         "Beside the paper's contrasts", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds"
@@ -106,14 +106,14 @@ def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str],
     """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
     studies, notes = build.checked_studies(records, FIRST + PRESENT)
     first, present = studies[: len(FIRST)], studies[len(FIRST) :]
-    curves = _curves(first[0])
+    curves = _curves(present[0])
     page = [
         *(("Across all the records on this page:", _bullets(notes)) if notes else ()),
-        *("## The figures at results version 1", _status(first), *_first_sections(first, curves)),
-        *("## The figures at the present versions", _status(present), *_present_sections(present)),
+        *("## The figures at the present versions", _status(present), *_present_sections(present, curves)),
+        *("## The figures at results version 1", _status(first), *_first_sections(first)),
     ]
     # A caption that several tables share is said under the first.
-    blocks: dict[str, Iterable[str]] = {README: _front(first[0], curves), PAGE: dict.fromkeys(page)}
+    blocks: dict[str, Iterable[str]] = {README: _front(present[0], curves), PAGE: dict.fromkeys(page)}
     return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
 
 

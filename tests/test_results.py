@@ -28,11 +28,14 @@ def test_the_pages_are_what_the_records_say():
 
 def test_the_opening_counts_the_verdicts_of_its_tables():
     page = (publish.ROOT / publish.PAGE).read_text("utf-8")
-    rows = [
-        line.split(" | ") for line in page.split("### Beside the authors")[1].split("###")[0].splitlines()
-    ]
-    verdicts = [row[5] for row in rows if len(row) > 5][2:]
-    assert f"Of the {len(verdicts)} returns" in page and f"), {verdicts.count('agrees')} agree." in page
+    for title, link in (
+        ("The reference study beside the authors", "the-reference-study-beside-the-authors-figures"),
+        ("Beside the authors", "beside-the-authors-figures"),
+    ):
+        rows = [line.split(" | ") for line in page.split(f"### {title}")[1].split("###")[0].splitlines()]
+        verdicts = [row[5] for row in rows if len(row) > 5 and row[5] in ("agrees", "differs")]
+        stated = re.search(rf"(\d+) returns \[[^]]+\]\(#{link}\), (\d+) agree", page)
+        assert list(map(int, stated.groups())) == [len(verdicts), verdicts.count("agrees")]
     table = page.split("### Beside the paper")[1].split("###")[0]
     counts = [table.count(f"| {verdict} |\n") for verdict in ("agrees", "disagrees", "unresolved")]
     stated = re.search(r"Of our (\d+) contrasts .*?(\d+) agrees?, (\d+) disagrees? and (\d+)", page)
@@ -127,9 +130,11 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     publish.publish(records, tmp_path)
 
     front = readme.read_text(encoding="utf-8")
-    assert "| Method | HalfCheetah, 3 seeds | Walker, 3 seeds | Ant, 1 to 3 seeds |" in front
+    assert "| Method | HalfCheetah, 1 to 3 seeds | Walker, 1 seed | Ant, 1 seed |" in front
+    assert "| mcwm\\_plus | 700 (1.00) | 700 (1.00) | 700 (1.00) |" in front
+    # Stock SAC is still at version 1, so both studies share its runs.
     assert "| sac | 302 ± 1 (1.00) | – | 301 (1.00) |" in front
-    assert "58 of its 72 runs" in front and "sim" not in front
+    assert "22 of its 72 runs" in front and "sim" not in front
     text = page.read_text(encoding="utf-8")
     assert text.startswith("Above.\n") and text.endswith("\nBelow.\n") and "stale" not in text
     plain, by_100 = text.replace("\\", ""), "100.0 [100.0, 100.0] | 3"
