@@ -20,11 +20,7 @@ from results.headline import headline
 ROOT = Path(__file__).parents[1]
 RECORDS = ROOT / "results/reference"
 README, PAGE, CURVES = "README.md", "docs/results.md", "docs/pictures/curves.png"
-# The studies whose records are of results version 1, and those that are run at the present versions.
-FIRST, PRESENT = (
-    ("version1", "routes", "match", "updates"),
-    ("reference", "scarce", "finetune", "odrl_hopper"),
-)
+STUDIES = ("reference", "scarce", "finetune", "odrl_hopper", "routes", "match", "updates")
 START, END = "<!-- Written by python -m results.publish -->", "<!-- End of the written part -->"
 
 
@@ -34,36 +30,30 @@ def _section(title: str, table: tables.Table, count: str = "seeds") -> Iterator[
         yield from (f"### {title}", markdown_table(replace(table, rows=rows)), table.caption)
 
 
-def _present_sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
-    main, few_steps, finetune, odrl = studies
-    results = tables.results(main)
+def _contrasts(title: str, contrasts: Iterable[statistics.Contrast]) -> Iterator[str]:
+    return _section(title, tables.contrasts(list(contrasts)), "return_pairs")
+
+
+def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
+    main, few_steps, finetune, odrl, routes, match, updates = studies
+    results, of_main = tables.results(main), statistics.contrasts(main)
+    forced = [*statistics.contrasts(routes), *statistics.contrasts(match)]
     yield from _section("Scarce steps", scarce.table(few_steps))
     yield from _section("The reference study", results)
     if curves is not None:
         yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
-    yield from _section("The reference study beside the authors' figures", authors.comparison(results))
-    against = tables.contrasts(statistics.contrasts(finetune))
-    yield from _section("MCWMPlus against fine-tuning", against, "return_pairs")
+    yield from _section("Beside the authors' figures", authors.comparison(results))
+    yield from _section("Beside the paper's contrasts", paper.comparison([*of_main, *forced]), "Seeds")
+    yield from _contrasts("MCWMPlus against the others", (c for c in of_main if c.first == "mcwm_plus"))
+    yield from _contrasts("MCWMPlus against fine-tuning", statistics.contrasts(finetune))
     yield from _section("One of ODRL's tasks", third_party.comparison(tables.results(odrl)))
-
-
-def _first_sections(studies: Sequence[Study]) -> Iterator[str]:
-    main, routes, match, _ = studies
-    of_main, of_routes, of_match, of_updates = map(statistics.contrasts, studies)
-    yield from _section("Test episodes", tables.results(main))
-    yield from _section("Beside the authors' figures", authors.comparison(tables.results(main)))
-    yield from _section(
-        "Beside the paper's contrasts", paper.comparison([*of_main, *of_routes, *of_match]), "Seeds"
-    )
-    for title, contrasts in (
-        ("MCWMPlus against the others", [c for c in of_main if c.first == "mcwm_plus"]),
-        ("The second update", of_updates),
-        ("Forced routes", [*of_routes, *of_match]),
-    ):
-        yield from _section(title, tables.contrasts(contrasts), "return_pairs")
+    # This pair already stands beside the paper's.
+    new = (c for c in statistics.contrasts(updates) if (c.first, c.second) != ("mcwm", "target_sac"))
+    yield from _contrasts("The second update", new)
+    yield from _section("Routes", tables.routing(main))
+    yield from _contrasts("Forced routes", forced)
     on_ant, on_walker = tables.exact_match(routes), tables.exact_match(match)
     yield from _section("The exact-match check", replace(on_ant, rows=[*on_ant.rows, *on_walker.rows]))
-    yield from _section("Routes", tables.routing(main))
 
 
 def _status(studies: Sequence[Study]) -> str:
@@ -104,16 +94,15 @@ def _filled(page: Path, blocks: Iterable[str]) -> str:
 
 def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], bytes | None]:
     """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
-    studies, notes = build.checked_studies(records, FIRST + PRESENT)
-    first, present = studies[: len(FIRST)], studies[len(FIRST) :]
-    curves = _curves(present[0])
+    studies, notes = build.checked_studies(records, STUDIES)
+    curves = _curves(studies[0])
     page = [
+        *("## The figures", _status(studies)),
         *(("Across all the records on this page:", _bullets(notes)) if notes else ()),
-        *("## The figures at the present versions", _status(present), *_present_sections(present, curves)),
-        *("## The figures at results version 1", _status(first), *_first_sections(first)),
+        *_sections(studies, curves),
     ]
     # A caption that several tables share is said under the first.
-    blocks: dict[str, Iterable[str]] = {README: _front(present[0], curves), PAGE: dict.fromkeys(page)}
+    blocks: dict[str, Iterable[str]] = {README: _front(studies[0], curves), PAGE: dict.fromkeys(page)}
     return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
 
 

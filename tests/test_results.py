@@ -13,9 +13,7 @@ from mcwm_agents.zoo.study.plan import plan
 from mcwm_agents.zoo.study.runner import own_cells
 from results import authors, paper, publish
 
-MANIFESTS = {
-    name: read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.FIRST + publish.PRESENT
-}
+MANIFESTS = {name: read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES}
 
 
 def test_the_pages_are_what_the_records_say():
@@ -28,34 +26,34 @@ def test_the_pages_are_what_the_records_say():
 
 def test_the_opening_counts_the_verdicts_of_its_tables():
     page = (publish.ROOT / publish.PAGE).read_text("utf-8")
-    for title, link in (
-        ("The reference study beside the authors", "the-reference-study-beside-the-authors-figures"),
-        ("Beside the authors", "beside-the-authors-figures"),
-    ):
-        rows = [line.split(" | ") for line in page.split(f"### {title}")[1].split("###")[0].splitlines()]
-        verdicts = [row[5] for row in rows if len(row) > 5 and row[5] in ("agrees", "differs")]
-        stated = re.search(rf"(\d+) returns \[[^]]+\]\(#{link}\), (\d+) agree", page)
-        assert list(map(int, stated.groups())) == [len(verdicts), verdicts.count("agrees")]
+    rows = [
+        line.split(" | ") for line in page.split("### Beside the authors")[1].split("###")[0].splitlines()
+    ]
+    verdicts = [row[5] for row in rows if len(row) > 5 and row[5] in ("agrees", "differs")]
+    stated = re.search(r"Of the (\d+) returns .*?(\d+) agree", page)
+    assert list(map(int, stated.groups())) == [len(verdicts), verdicts.count("agrees")]
     table = page.split("### Beside the paper")[1].split("###")[0]
     counts = [table.count(f"| {verdict} |\n") for verdict in ("agrees", "disagrees", "unresolved")]
     stated = re.search(r"Of our (\d+) contrasts .*?(\d+) agrees?, (\d+) disagrees? and (\d+)", page)
     assert list(map(int, stated.groups())) == [sum(counts), *counts]
 
 
-@pytest.mark.parametrize(
-    ("names", "counts"), [(publish.FIRST, [72, 6, 2, 3]), (publish.PRESENT, [72, 60, 9, 9])]
-)
-def test_the_studies_share_their_cells_and_run_each_once(names, counts):
-    manifests = [MANIFESTS[name] for name in names]
+def test_the_studies_share_their_cells_and_run_each_once():
+    manifests = MANIFESTS.values()
     own = [[cell.folder for cell in own_cells(manifest)] for manifest in manifests]
-    assert list(map(len, own)) == counts
+    assert list(map(len, own)) == [72, 60, 9, 9, 6, 2, 3]
     everything = {cell.folder for manifest in manifests for cell in manifest.cells()}
     assert sorted(everything) == sorted(folder for folders in own for folder in folders)
     assert {seed for manifest in manifests for seed in manifest.seeds} == {101, 102, 103}
 
 
-@pytest.mark.parametrize("name", publish.PRESENT)
-def test_a_present_studys_file_plans_its_published_cells(name):
+def test_every_record_belongs_to_a_published_study():
+    planned = {publish.RECORDS / cell.folder for study in MANIFESTS.values() for cell in study.cells()}
+    assert {path.parent for path in publish.RECORDS.glob("*/*/seed-*/summary.json")} <= planned
+
+
+@pytest.mark.parametrize("name", publish.STUDIES)
+def test_a_studys_file_plans_its_published_cells(name):
     planned = plan(read_study(str(publish.ROOT / f"results/studies/{name}.yml")))
     assert [group.folder for group in planned.groups] == [group.folder for group in MANIFESTS[name].groups]
 
@@ -94,26 +92,16 @@ def test_agreement_with_the_authors_figures(seeds, mean, verdict):
 
 def outcome(cell):
     """MC-WM is 100 above each control but DARC. Simulator SAC has no runs, and stock SAC only four."""
-    mean = {"mcwm_plus": 900, "mcwm": 300, "forced direct": 300, "darc": 350}.get(cell.group.method, 200)
-    facts = made_up.facts(mean + cell.seed, route={"tuned_risk": 0.3} if mean == 900 else {})
-    if cell.group.method == "sac":
-        return (
-            facts
-            if cell.group.task == "HalfCheetah" or (cell.group.task, cell.seed) == ("Ant", 101)
-            else None
-        )
-    return None if cell.group.method == "sim_sac" else facts
-
-
-def present_outcome(cell):
-    """Only seed 101 has run. MCWMPlus scores 700, with or without calibration, and the rest 500."""
     group = cell.group
-    if cell.seed != 101 or group.method in ("sac", "sim_sac"):
+    late = (group.task, cell.seed) != ("Ant", 101) and group.task != "HalfCheetah"
+    if group.method == "sim_sac" or (group.method == "sac" and late):
         return None
+    mean = {"mcwm_plus": 900, "mcwm": 300, "forced direct": 300, "darc": 350}.get(group.method, 200)
     in_simulator = group.config["hyperparams"].get("env_is_simulator")
     steps = {"simulator" if in_simulator else "target_train": group.config["n_timesteps"]}
     return made_up.facts(
-        700 if group.method in ("mcwm_plus", "mcwm_sysid") else 500,
+        mean + cell.seed,
+        route={"tuned_risk": 0.3} if mean == 900 else {},
         train_violations=12,
         access={"target_train": 0, "target_validation": 1_500} | steps,
         provenance={"results_version": group.results_version, "later_defaults": group.later_defaults},
@@ -122,19 +110,18 @@ def present_outcome(cell):
 
 def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     records, page, readme = tmp_path / "records", tmp_path / publish.PAGE, tmp_path / publish.README
-    for name, manifest in MANIFESTS.items():
-        made_up.write(records, manifest, outcome if name in publish.FIRST else present_outcome)
+    for manifest in MANIFESTS.values():
+        made_up.write(records, manifest, outcome)
     (tmp_path / publish.CURVES).parent.mkdir(parents=True)
     for path in (page, readme):
         path.write_text(f"Above.\n{publish.START}\nstale\n{publish.END}\nBelow.\n")
     publish.publish(records, tmp_path)
 
     front = readme.read_text(encoding="utf-8")
-    assert "| Method | HalfCheetah, 1 to 3 seeds | Walker, 1 seed | Ant, 1 seed |" in front
-    assert "| mcwm\\_plus | 700 (1.00) | 700 (1.00) | 700 (1.00) |" in front
-    # Stock SAC is still at version 1, so both studies share its runs.
+    assert "| Method | HalfCheetah, 3 seeds | Walker, 3 seeds | Ant, 1 to 3 seeds |" in front
+    assert "| mcwm\\_plus | 1,002 ± 1 (1.00) | 1,002 ± 1 (1.00) | 1,002 ± 1 (1.00) |" in front
     assert "| sac | 302 ± 1 (1.00) | – | 301 (1.00) |" in front
-    assert "22 of its 72 runs" in front and "sim" not in front
+    assert "58 of its 72 runs" in front and "sim" not in front
     text = page.read_text(encoding="utf-8")
     assert text.startswith("Above.\n") and text.endswith("\nBelow.\n") and "stale" not in text
     plain, by_100 = text.replace("\\", ""), "100.0 [100.0, 100.0] | 3"
@@ -147,15 +134,15 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
         "| Ant | darc | return | above 0 | −50.0 [−50.0, −50.0] | 3 | disagrees |",
         f"| Ant | its unselected route | return | 1,529.9 [426.9, 2,833.1] | {by_100} | agrees |",
         "| HalfCheetah | mcwm_plus − mcwm | 3 | 600.0 [600.0, 600.0] |",
-        "Scarce steps: 20 of 60 runs are finished",
-        "| Ant | mcwm_sysid | 1 | 700 | 1.00 | 12 | 2,000 | 1,500 | 50,000 | – |",
-        "| Walker | mbpo | 1 | 500 | 351 ± 101 | too few seeds |",
-        "| Walker | mcwm_plus − finetune_sac | 1 | 200.0 | unresolved |",
-        "| Hopper | par | 1 | 500 | 2,922 |",
+        "Scarce steps: 60 of 60 runs are finished",
+        "| Ant | mcwm_sysid | 3 | 302 ± 1 | 1.00 ± 0.00 | 12 ± 0 | 2,000 | 1,500 | 50,000 | – |",
+        "| Walker | mcwm_plus − finetune_sac | 3 | 700.0 [700.0, 700.0] |",
+        "| HalfCheetah | mcwm − target_sac, two updates | 3 | 100.0 [100.0, 100.0] |",
+        "| Hopper | par | 3 | 302 ± 1 | 2,922 |",
         "| Ant | mcwm | 3 | 3 | exact |\n| Walker | mcwm | 1 | 1 | exact |",
     ):
         assert line in plain
-    assert "sim_sac" not in plain
+    assert "sim_sac" not in plain and "mcwm − target_sac |" not in plain
     assert plain.count("percentile-bootstrap") == 1
     assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
 
