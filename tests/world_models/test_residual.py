@@ -117,6 +117,18 @@ def test_the_fit_equals_stlsq_with_its_ridge_on_the_full_design():
     np.testing.assert_allclose(sparse.coefficients[:, :10], expected, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_fit_that_runs_out_of_rounds_quietly_keeps_the_last(monkeypatch):
+    monkeypatch.setattr("mcwm_agents.world_models.residual.sparse.THRESHOLD_ROUNDS", 1)
+    x = 3 * torch.randn(60, 3, generator=generator()).double()
+    gap = 0.1 * (torch.randn(60, 2, generator=generator(1)).double() + x[:, :2] * x[:, 2:])
+    sparse = SparseCorrection(2, 1, ResidualConfig(ridge=5, additions={"rounds": 0}))
+    sparse.fit(x, gap, x, gap)
+    theta = np.asarray(PolynomialLibrary(degree=2).fit_transform(x.numpy()))
+    dense = Ridge(5, fit_intercept=False).fit(theta / np.sqrt((theta**2).mean(0)), gap.numpy()).coef_
+    np.testing.assert_allclose(sparse.coefficients[:, :10], dense * (abs(dense) >= 0.05), atol=1e-5)
+
+
 def wave(size):
     return shifted(lambda p, q, u: (size * torch.cos(5 * q), 0.5 * u))
 

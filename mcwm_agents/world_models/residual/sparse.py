@@ -12,6 +12,7 @@ from mcwm_agents.world_models.residual.config import ResidualConfig
 from mcwm_agents.world_models.residual.features import FeatureLibrary
 
 CHUNK_ROWS = 4_096
+THRESHOLD_ROUNDS = 20
 
 
 class SparseCorrection(nn.Module):
@@ -99,10 +100,14 @@ class SparseCorrection(nn.Module):
         from pysindy import STLSQ
 
         # `unbias` would refit without the ridge.
-        solver = STLSQ(threshold=self.config.threshold, alpha=self.config.ridge, unbias=False)
+        solver = STLSQ(
+            threshold=self.config.threshold, alpha=self.config.ridge, max_iter=THRESHOLD_ROUNDS, unbias=False
+        )
         with warnings.catch_warnings():
             # An empty support is the right answer for a coordinate that the simulator gets right.
             warnings.filterwarnings("ignore", "Sparsity parameter is too big")
+            # The last round's fit is sound, if less sparse, and is judged on held-out rows like any other.
+            warnings.filterwarnings("ignore", "STLSQ did not converge")
             solver.fit(design.numpy(), targets.numpy())
         return torch.from_numpy(np.array(solver.coef_))
 
