@@ -1,10 +1,10 @@
-"""Rewrites the marked parts of README.md and docs/results.md, and their picture, from the reference records.
+"""Rewrites the marked parts of README.md and docs/results.md, and their pictures, from the reference records.
 
 python -m results.publish
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +14,14 @@ from mcwm_agents.errors import InputError
 from mcwm_agents.zoo.report import build, curves, figures, statistics, tables
 from mcwm_agents.zoo.report.collect import Study
 from mcwm_agents.zoo.report.formats import Image, markdown_table
+from mcwm_agents.zoo.study.runner import own_cells
 from results import authors, paper, scarce, third_party
-from results.headline import headline
+from results.headline import IN_TEST, IN_TRAINING, headline
 
 ROOT = Path(__file__).parents[1]
 RECORDS = ROOT / "results/reference"
-README, PAGE, CURVES = "README.md", "docs/results.md", "docs/pictures/curves.png"
+README, PAGE = "README.md", "docs/results.md"
+CURVES, SCARCE = "docs/pictures/curves.png", "docs/pictures/scarce.png"
 STUDIES = ("reference", "scarce", "finetune", "odrl_hopper", "routes", "match", "updates")
 START, END = "<!-- Written by python -m results.publish -->", "<!-- End of the written part -->"
 
@@ -34,17 +36,34 @@ def _contrasts(title: str, contrasts: Iterable[statistics.Contrast]) -> Iterator
     return _section(title, tables.contrasts(list(contrasts)), "return_pairs")
 
 
-def _sections(studies: Sequence[Study], curves: Image | None) -> Iterator[str]:
+def _shown(images: Mapping[str, Image], path: str, page: str) -> Iterator[str]:
+    if image := images.get(path):
+        yield from (
+            f"![{image.title}]({Path(path).relative_to(Path(page).parent).as_posix()})",
+            image.caption,
+        )
+
+
+def _own_results(study: Study) -> tables.Table:
+    """Without the rows that it borrows from the reference study."""
+    table = tables.results(study)
+    own = {cell.group.method for cell in own_cells(study.manifest)}
+    return replace(table, rows=[row for row in table.rows if row["method"] in own])
+
+
+def _sections(studies: Sequence[Study], images: Mapping[str, Image]) -> Iterator[str]:
     main, few_steps, finetune, odrl, routes, match, updates = studies
     results, of_main = tables.results(main), statistics.contrasts(main)
     forced = [*statistics.contrasts(routes), *statistics.contrasts(match)]
     yield from _section("Scarce steps", scarce.table(few_steps))
+    yield from _shown(images, SCARCE, PAGE)
+    yield from _contrasts("Calibration against the others", statistics.contrasts(few_steps))
     yield from _section("The reference study", results)
-    if curves is not None:
-        yield from (f"![{curves.title}]({CURVES.removeprefix('docs/')})", curves.caption)
+    yield from _shown(images, CURVES, PAGE)
     yield from _section("Beside the authors' figures", authors.comparison(results))
     yield from _section("Beside the paper's contrasts", paper.comparison([*of_main, *forced]), "Seeds")
     yield from _contrasts("MCWMPlus against the others", (c for c in of_main if c.first == "mcwm_plus"))
+    yield from _section("Fine-tuning at the paper's budget", _own_results(finetune))
     yield from _contrasts("MCWMPlus against fine-tuning", statistics.contrasts(finetune))
     yield from _section("One of ODRL's tasks", third_party.comparison(tables.results(odrl)))
     # This pair already stands beside the paper's.
@@ -70,19 +89,36 @@ def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def _front(main: Study, curves: Image | None) -> Iterator[str]:
-    if curves is not None:
-        table = headline(tables.results(main))
-        yield from (f"![{curves.title}]({CURVES})", markdown_table(table), table.caption)
-    done, planned = len(list(main.records())), len(list(main.manifest.cells()))
-    if done < planned:
-        yield f"**The study is unfinished: {done} of its {planned} runs are recorded.**"
+def _front(studies: Sequence[Study], images: Mapping[str, Image]) -> Iterator[str]:
+    main, few_steps, finetune, *_ = studies
+    yield from _shown(images, SCARCE, README)
+    at_full_budget = [*tables.results(main).rows, *_own_results(finetune).rows]
+    for table, shown in (
+        (headline(scarce.table(few_steps).rows, IN_TRAINING), [few_steps]),
+        (headline(at_full_budget, IN_TEST), [main, finetune]),
+    ):
+        if table.rows:
+            steps = max(record.get("access.target_train") for study in shown for record in study.records())
+            yield from (
+                f"### After {steps:,} training steps on the target",
+                markdown_table(table),
+                table.caption,
+            )
+            yield from (line for study in shown for line in _unfinished(study))
 
 
-def _curves(main: Study) -> Image | None:
+def _unfinished(study: Study) -> Iterator[str]:
+    if len(list(study.records())) < len(list(study.manifest.cells())):
+        yield f"**{study.manifest.title}: {build.progress(study)}**"
+
+
+def _images(main: Study, few_steps: Study) -> dict[str, Image]:
     with matplotlib.rc_context(figures.STYLE):
-        picture = next((p for p in curves.pictures(main) if p.key == "curves"), None)
-        return None if picture is None else build.drawn(picture, picture.key)[0]
+        pictures = {
+            CURVES: next((p for p in curves.pictures(main) if p.key == "curves"), None),
+            SCARCE: scarce.picture(few_steps),
+        }
+        return {path: build.drawn(p, p.key)[0] for path, p in pictures.items() if p is not None}
 
 
 def _filled(page: Path, blocks: Iterable[str]) -> str:
@@ -92,26 +128,27 @@ def _filled(page: Path, blocks: Iterable[str]) -> str:
     return text[: text.index(START)] + "\n\n".join([START, *blocks, ""]) + text[text.index(END) :]
 
 
-def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], bytes | None]:
-    """The pages as the records have them, and the picture. Records that a report would refuse are refused."""
+def written(records: Path = RECORDS, root: Path = ROOT) -> tuple[dict[str, str], dict[str, bytes]]:
+    """The pages and the pictures, by path. Records that a report would refuse are refused."""
     studies, notes = build.checked_studies(records, STUDIES)
-    curves = _curves(studies[0])
+    images = _images(*studies[:2])
     page = [
         *("## The figures", _status(studies)),
         *(("Across all the records on this page:", _bullets(notes)) if notes else ()),
-        *_sections(studies, curves),
+        *_sections(studies, images),
     ]
     # A caption that several tables share is said under the first.
-    blocks: dict[str, Iterable[str]] = {README: _front(studies[0], curves), PAGE: dict.fromkeys(page)}
-    return {name: _filled(root / name, blocks[name]) for name in blocks}, curves and curves.png
+    blocks: dict[str, Iterable[str]] = {README: _front(studies, images), PAGE: dict.fromkeys(page)}
+    pages = {name: _filled(root / name, blocks[name]) for name in blocks}
+    return pages, {path: image.png for path, image in images.items()}
 
 
 def publish(records: Path = RECORDS, root: Path = ROOT) -> None:
-    pages, curves = written(records, root)
+    pages, pictures = written(records, root)
     for name, text in pages.items():
         (root / name).write_text(text, encoding="utf-8")
-    if curves is not None:
-        (root / CURVES).write_bytes(curves)
+    for name, png in pictures.items():
+        (root / name).write_bytes(png)
 
 
 if __name__ == "__main__":

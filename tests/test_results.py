@@ -7,21 +7,41 @@ import pytest
 
 from benchmarks import made_up
 from mcwm_agents.errors import InputError
+from mcwm_agents.zoo.report import build
 from mcwm_agents.zoo.study.file import read_study
 from mcwm_agents.zoo.study.manifest import read_manifest
 from mcwm_agents.zoo.study.plan import plan
 from mcwm_agents.zoo.study.runner import own_cells
-from results import authors, paper, publish
+from results import authors, paper, publish, scarce
 
 MANIFESTS = {name: read_manifest(publish.RECORDS / f"{name}.study.json") for name in publish.STUDIES}
 
 
 def test_the_pages_are_what_the_records_say():
-    pages, curves = publish.written()
+    pages, pictures = publish.written()
     assert pages == {
         name: (publish.ROOT / name).read_text("utf-8") for name in (publish.README, publish.PAGE)
     }
-    assert (publish.ROOT / publish.CURVES).exists() == (curves is not None)
+    assert set(pictures) == {publish.CURVES, publish.SCARCE}
+    assert all((publish.ROOT / name).exists() for name in pictures)
+
+
+def test_the_headline_picture_draws_each_seed_and_their_mean():
+    (study,), _ = build.checked_studies(publish.RECORDS, ["scarce"])
+    drawn = scarce.picture(study).figure.axes
+    assert [label.get_text() for label in drawn[0].get_yticklabels()] == list(study.methods)
+    for group in MANIFESTS["scarce"].groups:
+        paths = sorted((publish.RECORDS / group.folder).glob("seed-*/summary.json"))
+        runs = [json.loads(path.read_text()) for path in paths]
+        column = [axes.get_title() for axes in drawn].index(group.task)
+        place = study.methods.index(group.method)
+        for axes, values in (
+            (drawn[column], [run["test"]["return_mean"] for run in runs]),
+            (drawn[column + len(study.tasks)], [run["train_violations"] for run in runs]),
+        ):
+            dots = [x for line in axes.lines for x, y in line.get_xydata() if round(y) == place]
+            bars = [bar.get_width() for bar in axes.patches if round(bar.get_center()[1]) == place]
+            assert dots == values and bars == [pytest.approx(sum(values) / len(values))]
 
 
 def test_the_opening_counts_the_verdicts_of_its_tables():
@@ -121,7 +141,10 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     assert "| Method | HalfCheetah, 3 seeds | Walker, 3 seeds | Ant, 1 to 3 seeds |" in front
     assert "| mcwm\\_plus | 1,002 ± 1 (1.00) | 1,002 ± 1 (1.00) | 1,002 ± 1 (1.00) |" in front
     assert "| sac | 302 ± 1 (1.00) | – | 301 (1.00) |" in front
-    assert "58 of its 72 runs" in front and "sim" not in front
+    assert "58 of 72 runs" in front and front.count("runs are finished") == 1 and "sim" not in front
+    few_steps, full_budget = front.split("### After 50,000 training steps on the target")
+    assert "| mcwm\\_plus | 1,002 ± 1 (12) |" in few_steps
+    assert "| finetune\\_sac | 302 ± 1 (1.00) |" in full_budget
     text = page.read_text(encoding="utf-8")
     assert text.startswith("Above.\n") and text.endswith("\nBelow.\n") and "stale" not in text
     plain, by_100 = text.replace("\\", ""), "100.0 [100.0, 100.0] | 3"
@@ -136,6 +159,8 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
         "| HalfCheetah | mcwm_plus − mcwm | 3 | 600.0 [600.0, 600.0] |",
         "Scarce steps: 60 of 60 runs are finished",
         "| Ant | mcwm_sysid | 3 | 302 ± 1 | 1.00 ± 0.00 | 12 ± 0 | 2,000 | 1,500 | 50,000 | – |",
+        "| Ant | mcwm_sysid − mcwm_plus | 3 | −700.0 [−700.0, −700.0] |",
+        "| Walker | finetune_sac | 3 | 302.0 ± 1.0 |",
         "| Walker | mcwm_plus − finetune_sac | 3 | 700.0 [700.0, 700.0] |",
         "| HalfCheetah | mcwm − target_sac, two updates | 3 | 100.0 [100.0, 100.0] |",
         "| Hopper | par | 3 | 302 ± 1 | 2,922 |",
@@ -143,8 +168,10 @@ def test_publishing_writes_the_figures_and_refuses_an_edited_record(tmp_path):
     ):
         assert line in plain
     assert "sim_sac" not in plain and "mcwm − target_sac |" not in plain
-    assert plain.count("percentile-bootstrap") == 1
-    assert (tmp_path / publish.CURVES).read_bytes().startswith(b"\x89PNG")
+    assert plain.count("percentile-bootstrap") == plain.count("| Walker | mcwm_plus | 3 | 1,002.0") == 1
+    assert "(docs/pictures/scarce.png)" in front and "(pictures/scarce.png)" in text
+    for picture in (publish.CURVES, publish.SCARCE):
+        assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
 
     path = next(records.rglob("summary.json"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"updates": 1}))
