@@ -12,6 +12,7 @@ hyperparams:
   sim_action_noise: 0.2
 methods:
   pooled_sac:
-  par:
+  # ODRL's β, and its one step of the encoder in 200 updates.
+  par: {hyperparams: {penalty: 0.1, encoder: {steps: 2500}}}
   # ODRL's warm-up is 100,000 updates, however long the run.
   vgdf: {hyperparams: {warm_up: 0.2}}
