@@ -6,8 +6,9 @@ from mcwm_agents.zoo.report.tables import NAMES, Table, figure, spread
 RETURNS = {"pooled_sac": 3333, "par": 2922, "vgdf": 3338}
 CAPTION = (
     "The third party's returns are means over five seeds of the unpublished TensorBoard logs in the "
-    "repository shivambhagat79/off-dynamics-rl, a fork of ODRL. They are from Gym's v3 Hopper, and our "
-    "`pooled_sac` has a higher learning rate than theirs, so the two compare only roughly."
+    "repository shivambhagat79/off-dynamics-rl, a fork of ODRL. They are from Gym's v3 Hopper. Our "
+    "`pooled_sac` has the SAC settings of `mcwm_plus` and not ODRL's, and our `par` and `vgdf` "
+    "[differ in details](baselines.md#the-published-three), so the two columns compare only roughly."
 )
 
 
