@@ -31,8 +31,10 @@ def plan(study: StudyFile, trusted: bool = False) -> Manifest:
     spenders = [group for group in groups.values() if takes_target_steps(group.config)]
     for key, compared in (("n_timesteps", spenders), ("test", list(groups.values()))):
         if other := next((group for group in compared if group.config[key] != compared[0].config[key]), None):
+            first, second = (f"{g.config[key]} for {g.method} on {g.task}" for g in (compared[0], other))
             raise InputError(
-                f"{compared[0].method} and {other.method} differ in {key}, so they cannot be compared"
+                f"runs that differ in {key} cannot be compared: it is {first}, and {second}. "
+                "Set it for the whole study, and for no single method"
             )
     return Manifest(
         name=study.name,
