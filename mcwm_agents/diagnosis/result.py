@@ -138,7 +138,8 @@ class Diagnosis:
             shown = [name for name in names if name in self.terms][:3]
             text = replace(self, terms={name: self.terms[name] for name in shown}).equations()
             lines += ["", "Add this to the simulator's next values:", text]
-            lines += [f"and {len(self.terms) - 3} more"] * (len(self.terms) > 3)
+            if rest := len(self.terms) - len(shown):
+                lines.append(f"and {rest} more, in equations() or on the page that --out writes")
         return "\n".join([*lines, *[""] * bool(self.notes), *self.notes])
 
 

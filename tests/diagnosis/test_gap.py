@@ -93,6 +93,16 @@ def test_an_angle_is_set_from_its_sine_and_cosine():
     assert found.coordinates["obs_2"].compared_with == "simulator"
 
 
+def test_a_printed_correction_says_where_its_rest_is():
+    def cart(motor, seed):
+        env = gym.wrappers.TransformAction(gym.make("InvertedPendulum-v5"), lambda a: motor * a, None)
+        return logged(env, 500, seed)
+
+    found = diagnose(cart(1.0, 0), cart(0.5, 1))
+    assert (str(found).count("delta_"), found.equations().count("delta_")) == (3, 4)
+    assert "and 1 more, in equations()" in str(found)
+
+
 def test_bad_input_costs_no_real_step():
     robot = Servo()
     for simulator, settings, message in (
