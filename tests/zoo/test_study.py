@@ -109,6 +109,7 @@ def test_shards_cover_every_cell_once_counting_from_0_or_1(first, capsys):
                 "methods": {"a": "sac", "b": {"algo": "sac", "hyperparams": {"n_timesteps": 20_000}}},
                 "n_timesteps": None,
             },
+            f"differ in n_timesteps cannot be compared: it is 50000 for a on {WALKER}, "
             f"and 20000 for b on {WALKER}. Set it for the whole study",
         ),
     ],
